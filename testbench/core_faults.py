@@ -6,11 +6,11 @@ import cocotb
 import numpy as np
 from cocotb.triggers import ClockCycles
 
-from lightloop.calibration import Calibration
 from lightloop.contract.commands import COMMAND_BYTES
 from lightloop.contract.formats import SUM_BITS, WIDE_BITS
 from lightloop.contract.registers import REGISTERS, Access, Fault
-from lightloop.operations import Loop, Multiply, Stream
+from lightloop.device.calibration import Calibration
+from lightloop.device.operations import Loop, Multiply, Stream
 from testbench.clocks import until
 from testbench.runner import setting
 from testbench.system import WINDOW_BYTES, bring_up

@@ -13,8 +13,8 @@ from lightloop.board.window import Window
 from lightloop.contract.boards import Board
 from lightloop.contract.formats import element_bytes, wrap
 from lightloop.contract.registers import Fault
-from lightloop_sim import optics
-from lightloop_sim.model import Model
+from lightloop_sim.optics import loop as optics
+from lightloop_sim.twin.model import Model
 from testbench.buses import Ddr, Processor
 from testbench.clocks import PERIOD, reset, set_deadline, start_clock
 

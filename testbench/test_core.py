@@ -2,9 +2,9 @@
 
 import cocotb
 
-from lightloop.calibration import Calibration
 from lightloop.contract.formats import SUM_BITS, TABLE_BITS, WIDE_BITS
-from lightloop.operations import Estimate, Loop, Multiply, Stream
+from lightloop.device.calibration import Calibration
+from lightloop.device.operations import Estimate, Loop, Multiply, Stream
 from lightloop_hdl.core import LightloopCore
 from testbench.cores import NARROW, both_widths
 from testbench.runner import emit, setting, simulate

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from lightloop.board.hwh import hwh
 from lightloop.cli import main
 from lightloop.contract.boards import BOARDS
+from lightloop.contract.hwh import hwh
 from lightloop_hdl.boards import find_target
 from lightloop_hdl.flow import steps, synthesis
 from testbench.boards.host import shrunk

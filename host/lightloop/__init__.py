@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any
 from lightloop.errors import DeviceError, InputError, LightloopError
 
 if TYPE_CHECKING:
-    from lightloop.data import Dataset, load
-    from lightloop.ff.estimator import ForwardForward
-    from lightloop.floating.diffractive import DiffractiveNetwork
-    from lightloop.floating.estimator import FloatNetwork
-    from lightloop.instrument import Instrument
-    from lightloop.kinds import load_run
-    from lightloop.reservoir import DeepReservoir
+    from lightloop.data.sets import Dataset, load
+    from lightloop.device.instrument import Instrument
+    from lightloop.float_networks.diffractive import DiffractiveNetwork
+    from lightloop.float_networks.estimator import FloatNetwork
+    from lightloop.forward_forward.estimator import ForwardForward
+    from lightloop.registry import load_run
+    from lightloop.reservoir.estimator import DeepReservoir
     from lightloop.series.estimator import SeriesReservoir
     from lightloop.settings import Settings
 
@@ -34,14 +34,14 @@ __all__ = [
 
 # Imported on first use, so that the command line can answer without waiting for NumPy.
 _MODULES = {
-    "Dataset": "data",
-    "load": "data",
-    "load_run": "kinds",
-    "Instrument": "instrument",
-    "DeepReservoir": "reservoir",
-    "DiffractiveNetwork": "floating.diffractive",
-    "FloatNetwork": "floating.estimator",
-    "ForwardForward": "ff.estimator",
+    "Dataset": "data.sets",
+    "load": "data.sets",
+    "load_run": "registry",
+    "Instrument": "device.instrument",
+    "DeepReservoir": "reservoir.estimator",
+    "DiffractiveNetwork": "float_networks.diffractive",
+    "FloatNetwork": "float_networks.estimator",
+    "ForwardForward": "forward_forward.estimator",
     "SeriesReservoir": "series.estimator",
     "Settings": "settings",
 }

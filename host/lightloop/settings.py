@@ -4,12 +4,12 @@ import math
 from dataclasses import dataclass
 from typing import TypeVar, get_args
 
+from lightloop.base.fields import Ruled, ruled
 from lightloop.contract.boards import BOARDS, MAX_DELAY
+from lightloop.device.operations import LoopMode
 from lightloop.errors import InputError
-from lightloop.network import Derivative, Readout
-from lightloop.operations import LoopMode
-from lightloop.ruled import Ruled, ruled
-from lightloop.surrogate import Surrogate
+from lightloop.reservoir.network import Derivative, Readout
+from lightloop.training.surrogate import Surrogate
 
 
 @dataclass(frozen=True)

@@ -9,14 +9,14 @@ from pathlib import Path
 import pytest
 from matplotlib.image import imread
 
-from lightloop.alignment.optics_file import read_optics
-from lightloop.alignment.record import Record, read_record, write_record
-from lightloop.assembly import connect
-from lightloop.calibration import Calibration
+from lightloop.calibration.optics_file import read_optics
+from lightloop.calibration.record import Record, read_record, write_record
 from lightloop.cli import main
+from lightloop.device.calibration import Calibration
 from lightloop.errors import InputError
+from lightloop.reservoir.assembly import connect
 from lightloop.settings import Settings
-from lightloop_sim.truth import Optics
+from lightloop_sim.optics.truth import Optics
 from sim.tests.benches import IMPERFECT
 
 TRAIN = "train --nodes 16 --limit 64 --epochs 1"
@@ -28,7 +28,7 @@ RECORD = Record(Calibration(68), "0", 0, None, 500.0, None)
 def lightloop(tmp_path, monkeypatch, capsys):
     """Run a command in a folder that holds bench.toml; return its JSON and its messages."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("lightloop.estimator.draw_curve", lambda folder, run: None)
+    monkeypatch.setattr("lightloop.training.estimator.draw_curve", lambda folder, run: None)
     Path("bench.toml").write_text(BENCH)
 
     def run(line):

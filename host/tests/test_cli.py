@@ -13,8 +13,8 @@ from PIL import Image
 
 import lightloop as ll
 from lightloop.cli import main
-from lightloop.kinds import estimator_of
-from lightloop_sim.model import Model
+from lightloop.registry import estimator_of
+from lightloop_sim.twin.model import Model
 
 TRAIN = "train --nodes 16 --limit 200"
 

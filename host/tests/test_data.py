@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 
 import lightloop as ll
-from lightloop.checks import as_labels
-from lightloop.data import load_samples, read_arrays
-from lightloop.readers import common
+from lightloop.base.checks import as_labels
+from lightloop.data.readers import common
+from lightloop.data.sets import load_samples, read_arrays
 
 X = np.arange(10 * 3 * 4, dtype=np.uint8).reshape(10, 3, 4)
 Y = np.arange(10, dtype=np.uint8) // 2

@@ -11,7 +11,7 @@ import pytest
 from nbclient import NotebookClient
 
 import lightloop as ll
-from lightloop.readers.downloads import DOWNLOADS
+from lightloop.data.readers.downloads import DOWNLOADS
 from lightloop.settings import Schedule
 
 ROOT = Path(__file__).parents[2]

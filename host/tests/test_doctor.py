@@ -6,9 +6,9 @@ import shutil
 import numpy as np
 import pytest
 
-from lightloop import doctor
+from lightloop.board import doctor
 from lightloop.cli import main
-from lightloop_sim.model import Model
+from lightloop_sim.twin.model import Model
 
 
 def examine(capsys, *options):

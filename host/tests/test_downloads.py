@@ -12,7 +12,7 @@ import pytest
 import lightloop as ll
 from host.tests.test_cifar import pack, write_batches
 from host.tests.test_data import IDX_NAMES, assert_whole, write_idx
-from lightloop.readers.downloads import DOWNLOADS, Download
+from lightloop.data.readers.downloads import DOWNLOADS, Download
 
 
 class Site(SimpleHTTPRequestHandler):

@@ -8,8 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from lightloop import InputError, Settings
-from lightloop.augment import augmented, shifted, warped
-from lightloop.feed import Scaling, as_grids, as_steps, suit_data, whitening_for
+from lightloop.data.augment import augmented, shifted, warped
+from lightloop.data.scaling import Scaling, as_grids
+from lightloop.reservoir.feed import as_steps, suit_data, whitening_for
 
 
 @settings(derandomize=True, deadline=None, database=None)

@@ -9,9 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.nn import functional
 
-from lightloop.bench.torch_blocks import block, threshold_loss
-from lightloop.ff.goodness import by_class, by_difference, by_threshold, paired_labels
-from lightloop.ff.layer import Layer, normalised
+from lightloop.forward_forward.layer import Layer, normalised
+from lightloop.peers.torch_blocks import block, threshold_loss
+from lightloop.training.goodness import by_class, by_difference, by_threshold, paired_labels
 
 LABELS = np.array([0, 1, 1, 0])
 

@@ -8,7 +8,7 @@ import pytest
 from matplotlib.image import imread
 
 import lightloop as ll
-from lightloop.floating.rules import Stack
+from lightloop.float_networks.rules import Stack
 from lightloop.sweep import search
 from lightloop.sweep.workers import in_turn
 
@@ -152,7 +152,7 @@ def test_a_figure_is_drawn(lightloop, name, monkeypatch):
 @pytest.mark.parametrize("rule", ["adfa", "backprop"])
 @pytest.mark.parametrize("peer", ["TorchDense", "AutogradDense"])
 def test_the_bench_races_the_same_arithmetic(rule, peer):
-    from lightloop.bench import dense
+    from lightloop.peers import dense
 
     ours = dense.OurDense(ll.FloatNetwork(rule=rule, nodes=16).settings)
     theirs, random = getattr(dense, peer)(ours), np.random.default_rng(0)

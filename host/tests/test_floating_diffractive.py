@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from lightloop import InputError
-from lightloop.floating.diffractive import DiffractiveNetwork, power
-from lightloop.floating.freespace import FreeSpace
+from lightloop.float_networks.diffractive import DiffractiveNetwork, power
+from lightloop.float_networks.freespace import FreeSpace
 
 WAVELENGTH, WAIST, PITCH, PIXELS = 1.5e-6, 100e-6, 20e-6, 150
 AXIS = (np.arange(PIXELS) - (PIXELS - 1) / 2) * PITCH

@@ -7,15 +7,15 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from lightloop.floating.activations import activation, noisy
-from lightloop.floating.diffractive import Plate
-from lightloop.floating.freespace import FreeSpace
-from lightloop.floating.layers import product
-from lightloop.floating.mesh import phase_gradient, unitary
-from lightloop.floating.networks import Plan
-from lightloop.floating.rules import Stack
-from lightloop.floating.settings import FloatSettings
-from lightloop.optimiser import Parameter
+from lightloop.float_networks.activations import activation, noisy
+from lightloop.float_networks.diffractive import Plate
+from lightloop.float_networks.freespace import FreeSpace
+from lightloop.float_networks.layers import product
+from lightloop.float_networks.mesh import phase_gradient, unitary
+from lightloop.float_networks.networks import Plan
+from lightloop.float_networks.rules import Stack
+from lightloop.float_networks.settings import FloatSettings
+from lightloop.training.optimiser import Parameter
 
 quick = settings(max_examples=20, deadline=None, derandomize=True)
 NETWORKS = ("dense", "elm", "reservoir", "mesh")

@@ -7,10 +7,10 @@ import pytest
 from sklearn.linear_model import RidgeClassifier
 
 import lightloop as ll
-from lightloop import estimator
 from lightloop.cli import main
-from lightloop.ff.readout import fit_readout, scores
+from lightloop.forward_forward.readout import fit_readout, scores
 from lightloop.studies import forward_forward
+from lightloop.training import estimator
 
 DIGITS = ll.load("mnist-sample")
 X, Y = DIGITS.x_train[:200, 4:24, 4:24], DIGITS.y_train[:200]

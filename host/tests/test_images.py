@@ -5,8 +5,8 @@ import pytest
 from PIL import Image
 
 import lightloop as ll
-from lightloop.data import read_arrays
-from lightloop.readers import common
+from lightloop.data.readers import common
+from lightloop.data.sets import read_arrays
 
 
 def save(folder, pictures, suffix="png"):

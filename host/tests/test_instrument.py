@@ -8,13 +8,13 @@ import numpy as np
 import pytest
 
 import lightloop as ll
-from lightloop.calibration import Calibration
 from lightloop.contract.boards import BOARDS
 from lightloop.contract.formats import STATE_UNIT
-from lightloop.device import Buffer, open_device
-from lightloop.instrument import Instrument
-from lightloop.operations import Estimate, Loop, Stream
-from lightloop.runs import read_run
+from lightloop.device.calibration import Calibration
+from lightloop.device.instrument import Instrument
+from lightloop.device.interface import Buffer, open_device
+from lightloop.device.operations import Estimate, Loop, Stream
+from lightloop.training.runs import read_run
 
 DOCS = Path(__file__).parents[2] / "docs"
 BOXES = runpy.run_path(str(DOCS / "examples/black_boxes.py"))["BOXES"]

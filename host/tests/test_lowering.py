@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from lightloop.calibration import Calibration
 from lightloop.contract.boards import BOARDS
+from lightloop.device.calibration import Calibration
+from lightloop.device.lowering import lower, smallest_hold
+from lightloop.device.operations import Loop, Multiply, Stream
 from lightloop.errors import InputError
-from lightloop.lowering import lower, smallest_hold
-from lightloop.operations import Loop, Multiply, Stream
 
 BENCH = Calibration(100)
 LOOP = Loop("optical", 100, 0.9, 8, 8)

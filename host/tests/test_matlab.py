@@ -10,8 +10,8 @@ from scipy import sparse
 from scipy.io import savemat
 
 import lightloop as ll
-from lightloop.data import load_samples, read_arrays
-from lightloop.readers import common
+from lightloop.data.readers import common
+from lightloop.data.sets import load_samples, read_arrays
 
 X = np.arange(7 * 3 * 4.0).reshape(7, 3, 4)
 FLAT = X.reshape(7, 12)

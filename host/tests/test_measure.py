@@ -5,11 +5,11 @@ import math
 import numpy as np
 import pytest
 
-from lightloop.alignment.measure import measure
-from lightloop.alignment.plots import draw_calibration
-from lightloop.calibration import Calibration
+from lightloop.calibration.measure import measure
+from lightloop.calibration.plots import draw_calibration
 from lightloop.contract.boards import BOARDS
-from lightloop.device import Device
+from lightloop.device.calibration import Calibration
+from lightloop.device.interface import Device
 
 LATENCY, DELAY, GAIN, V_PI, BIAS = 120, 700, 0.8, 0.27, 2.5
 

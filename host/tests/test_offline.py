@@ -15,11 +15,11 @@ import pytest
 
 from host.tests.sshd import running_sshd
 from host.tests.stand_in import MEMORY_BASE
-from lightloop.board.hwh import hwh
-from lightloop.calibration import Calibration
 from lightloop.cli import main
 from lightloop.contract.boards import BOARDS
-from lightloop_sim.optics import build_bench
+from lightloop.contract.hwh import hwh
+from lightloop.device.calibration import Calibration
+from lightloop_sim.optics.loop import build_bench
 from lightloop_sim.rtl.build import build
 from lightloop_sim.rtl.fabric import Fabric
 
@@ -31,7 +31,7 @@ IMAGE = (
     "pynqmetadata==0.1.2 pynqutils==0.1.1 pydantic==1.9.1 pycparser<3 setuptools<80 ipython "
     "hypothesis pytest"
 )
-ABSENT = "numba onnx torch amaranth h5py pooch loky threadpoolctl"
+ABSENT = "numba onnxruntime torch amaranth h5py pooch loky threadpoolctl"
 #: The tests that need no simulated device.
 BOARD_SIDE = "overlay feed lowering protocol measure data images tables matlab cifar"
 TRAIN = shlex.split("train --nodes 16 --layers 2 --limit 64 --epochs 1 --json")

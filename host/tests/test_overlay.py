@@ -14,11 +14,11 @@ from pynq.pl_server import global_state
 
 from host.tests.stand_in import StandIn
 from lightloop.board import driver, overlay, rfsoc
-from lightloop.board.hwh import INSTANCE, hwh
-from lightloop.calibration import Calibration
 from lightloop.cli import main
 from lightloop.contract.boards import BOARDS
+from lightloop.contract.hwh import INSTANCE, hwh
 from lightloop.contract.registers import OFFSETS
+from lightloop.device.calibration import Calibration
 from lightloop.errors import DeviceError
 
 DAC_TILE, ADC_TILE = 0xA004_4000, 0xA005_4000

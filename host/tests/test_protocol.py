@@ -13,11 +13,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import basic_indices
 
-from lightloop.calibration import Calibration
 from lightloop.contract.boards import BOARDS
-from lightloop.device import Device
+from lightloop.device.calibration import Calibration
+from lightloop.device.interface import Device
+from lightloop.device.operations import Loop, Stream
 from lightloop.errors import InputError
-from lightloop.operations import Loop, Stream
 from lightloop.remote import link
 from lightloop.remote.client import Remote
 from lightloop.remote.link import MAX_FRAME, Link, LinkError

@@ -13,16 +13,16 @@ import pytest
 
 import lightloop as ll
 from host.tests.sshd import running_sshd, wait_for
-from lightloop.adfa import Trainer
-from lightloop.assembly import build_network, connect
 from lightloop.board.lock import take_lock
-from lightloop.calibration import Calibration
 from lightloop.cli import main
 from lightloop.contract.boards import BOARDS
-from lightloop.device import Buffer, open_device
-from lightloop.operations import Loop, Multiply, Stream
+from lightloop.device.calibration import Calibration
+from lightloop.device.interface import Buffer, open_device
+from lightloop.device.operations import Loop, Multiply, Stream
+from lightloop.diagnostics.verify import profile_step
 from lightloop.remote import link, protocol, session
-from lightloop.verify import profile_step
+from lightloop.reservoir.assembly import build_network, connect
+from lightloop.reservoir.trainer import Trainer
 
 BOARD, BENCH = BOARDS["pynq-z2"], Calibration(delay=17)
 TRAIN = "train --nodes 16 --layers 2 --limit 48 --batch 16 --epochs 2 --patch 14 --stride 7"

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 import lightloop as ll
-from lightloop import assembly
-from lightloop.calibration import Calibration
 from lightloop.contract.boards import BOARDS
-from lightloop_sim.model import Model
+from lightloop.device.calibration import Calibration
+from lightloop.reservoir import assembly
+from lightloop_sim.twin.model import Model
 
 DIGITS = ll.load("mnist-sample")
 

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.linear_model import Ridge
 
-from lightloop.ridge import Moments
+from lightloop.training.ridge import Moments
 
 
 def problem(samples, features, outputs, mean=0.0):

@@ -9,7 +9,7 @@ import sys
 import pytest
 
 import lightloop as ll
-from lightloop import runs
+from lightloop.training import runs
 from sim.tests.benches import IMPERFECT
 
 X, Y, _, _ = ll.load("mnist-sample", limit=80)
@@ -27,7 +27,7 @@ def contents(folder):
 @pytest.fixture(autouse=True)
 def no_curve(monkeypatch):
     """Drawing takes longer than these runs do; the command line's tests look at the picture."""
-    monkeypatch.setattr("lightloop.estimator.draw_curve", lambda folder, run: None)
+    monkeypatch.setattr("lightloop.training.estimator.draw_curve", lambda folder, run: None)
 
 
 @pytest.mark.parametrize("bench", [{}, pytest.param(DRIFTING, marks=pytest.mark.slow)])

@@ -5,10 +5,10 @@ from dataclasses import replace
 import pytest
 
 from lightloop.board.selftest import self_test
-from lightloop.calibration import Calibration
 from lightloop.contract.boards import BOARDS
+from lightloop.device.calibration import Calibration
 from lightloop.errors import DeviceError
-from lightloop_sim.model import Model
+from lightloop_sim.twin.model import Model
 
 TEN_BITS = replace(BOARDS["pynq-z2"], core=replace(BOARDS["pynq-z2"].core, operand_bits=10))
 

@@ -12,7 +12,7 @@ import lightloop as ll
 from host.tests.sshd import running_sshd
 from lightloop.cli import main
 from lightloop.series.benchmarks import channel_equalisation
-from lightloop_sim.model import Model
+from lightloop_sim.twin.model import Model
 
 SMALL = "--nodes 64 --device ideal"
 DRIVE, MONITOR = np.random.default_rng(0).normal(size=(2, 1000))
@@ -114,7 +114,7 @@ def test_the_study_tabulates_every_bench(lightloop):
 
 
 def test_the_peer_that_is_timed_is_the_same_reservoir():
-    from lightloop.bench.series import Peer
+    from lightloop.peers.series import Peer
 
     x, y = channel_equalisation(2000)
     net = ll.SeriesReservoir(nodes=200, device="ideal", scale=0.25, penalty=1e-2, washout=0)

@@ -20,10 +20,10 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.validation import check_is_fitted
 
 import lightloop as ll
-from lightloop.calibration import Calibration
 from lightloop.contract.boards import BOARDS
-from lightloop.kinds import KINDS, estimator_of
-from lightloop_sim.model import Model
+from lightloop.device.calibration import Calibration
+from lightloop.registry import KINDS, estimator_of
+from lightloop_sim.twin.model import Model
 
 random = np.random.default_rng(0)
 NUMBERS = np.arange(240) % 3
@@ -139,7 +139,7 @@ def test_a_named_device_stays_open_for_a_pickle_and_closes_for_a_change(kind, mo
         opened.append(Held(board, calibration))
         return opened[-1]
 
-    monkeypatch.setattr("lightloop.assembly.open_device", open_device)
+    monkeypatch.setattr("lightloop.reservoir.assembly.open_device", open_device)
     net = small(kind).fit(X, targets(kind))
     pickle.dumps(net)
     assert not opened[-1].lock.locked()

@@ -11,7 +11,7 @@ from scipy.integrate import quad
 from scipy.signal import sawtooth
 
 from lightloop import InputError
-from lightloop.surrogate import Fourier, Surrogate, alignment_angle, eta, take_function
+from lightloop.training.surrogate import Fourier, Surrogate, alignment_angle, eta, take_function
 
 X = np.linspace(-9, 9, 301)
 quick = settings(max_examples=20, deadline=None, derandomize=True)

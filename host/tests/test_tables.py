@@ -10,8 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import lightloop as ll
-from lightloop.data import load_samples, read_arrays
-from lightloop.readers import common, sheet
+from lightloop.data.readers import common, sheet
+from lightloop.data.sets import load_samples, read_arrays
 
 NAMES = "power,phase,label\n"
 ROWS = "0.5,-1.25,cat\n1234.75,3,007\n2e-3,+4.5,dög\n7,0.125,cat\n"

@@ -18,14 +18,14 @@ from torch.utils.checkpoint import checkpoint
 
 import lightloop as ll
 from host.tests.sshd import running_sshd
-from lightloop.adfa import Trainer
-from lightloop.assembly import build_network, connect
-from lightloop.calibration import Calibration
 from lightloop.contract.boards import BOARDS
-from lightloop.optimiser import Parameter
+from lightloop.device.calibration import Calibration
+from lightloop.reservoir.assembly import build_network, connect
+from lightloop.reservoir.trainer import Trainer
 from lightloop.torch import DelayReservoir
-from lightloop_sim.model import Model
+from lightloop.training.optimiser import Parameter
 from lightloop_sim.rtl.device import Rtl
+from lightloop_sim.twin.model import Model
 from sim.tests.benches import IMPERFECT
 
 STEPS, INPUTS, NODES = 4, 6, 13

@@ -8,10 +8,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from lightloop.base.arrays import Array
 from lightloop.contract.formats import largest
-from lightloop.operations import Array, Estimate, Multiply, Operation, Stream
+from lightloop.device.operations import Estimate, Multiply, Operation, Stream
 from lightloop_sim.compiled import in_parallel, kernel, thread_shares
-from lightloop_sim.optics import BENCH, begin, new_fibre, propagate
+from lightloop_sim.optics.loop import BENCH, begin, new_fibre, propagate
 from lightloop_sim.software import SoftwareDevice
 
 

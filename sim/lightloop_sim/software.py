@@ -4,9 +4,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from lightloop.device import Buffer, Device
-from lightloop.operations import Array
-from lightloop.optimiser import Coefficients, Parameter, adamw
+from lightloop.base.arrays import Array
+from lightloop.device.interface import Buffer, Device
+from lightloop.training.optimiser import Coefficients, Parameter, adamw
 from lightloop_sim.compiled import THREADS, in_parallel, inlined, kernel, thread_shares
 
 _adamw = inlined(adamw)

@@ -3,11 +3,11 @@
 import math
 from pathlib import Path
 
-from lightloop.alignment.optics_file import read_optics
-from lightloop.calibration import Calibration
+from lightloop.calibration.optics_file import read_optics
 from lightloop.contract.boards import BOARDS
-from lightloop.operations import Stream
-from lightloop_sim.model import Model
+from lightloop.device.calibration import Calibration
+from lightloop.device.operations import Stream
+from lightloop_sim.twin.model import Model
 
 IMPERFECT = read_optics(Path(__file__).parents[2] / "docs/examples/bench.toml")
 

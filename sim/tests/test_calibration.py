@@ -5,12 +5,12 @@ import math
 import numpy as np
 import pytest
 
-from lightloop.alignment.measure import measure
-from lightloop.calibration import Calibration
+from lightloop.calibration.measure import measure
 from lightloop.contract.boards import BOARDS
+from lightloop.device.calibration import Calibration
 from lightloop.errors import DeviceError
-from lightloop_sim.model import Model
 from lightloop_sim.rtl.device import Rtl
+from lightloop_sim.twin.model import Model
 from sim.tests.benches import IMPERFECT, turns_apart
 
 TOLERANCES = {"latency": 0, "delay": 0, "v_pi": 0.02, "feedback_gain": 0.03, "bias": 0.05}

@@ -7,9 +7,9 @@ import pytest
 import torch
 
 import lightloop as ll
-from lightloop.assembly import build_network, connect
-from lightloop.ff import masks
-from lightloop.ff.goodness import paired_labels
+from lightloop.reservoir.assembly import build_network, connect
+from lightloop.reservoir.rules import ff_masks as masks
+from lightloop.training.goodness import paired_labels
 
 DIGITS = ll.load("mnist-sample")
 STEPS, INPUTS, CLASSES, NODES, IMAGES = 3, 5, 4, 40, 24

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.linear_model import RidgeClassifier
 
-from lightloop.data import load
+from lightloop.data.sets import load
 from lightloop.errors import InputError
 from lightloop_sim.fibre import camera, fidelity, slm
 from lightloop_sim.fibre.apparatus import centres

@@ -10,19 +10,19 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.signal import lfilter
 
-from lightloop.adfa import Trainer
-from lightloop.bench.reservoirpy_forward import ReservoirPyForward
-from lightloop.bench.torch_step import TorchStep
-from lightloop.calibration import Calibration
 from lightloop.contract.boards import Board, Core
-from lightloop.device import Device
+from lightloop.device.calibration import Calibration
+from lightloop.device.interface import Device
+from lightloop.device.operations import Loop
 from lightloop.errors import InputError
-from lightloop.network import Network
-from lightloop.operations import Loop
-from lightloop.optimiser import Coefficients, Parameter
+from lightloop.peers.reservoirpy_forward import ReservoirPyForward
+from lightloop.peers.torch_step import TorchStep
+from lightloop.reservoir.network import Network
+from lightloop.reservoir.trainer import Trainer
 from lightloop.studies.controls import Linearised
+from lightloop.training.optimiser import Coefficients, Parameter
 from lightloop_sim.ideal import Ideal
-from lightloop_sim.model import Model
+from lightloop_sim.twin.model import Model
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=40)
 

@@ -6,11 +6,12 @@ import numpy as np
 import pytest
 
 import lightloop as ll
-from lightloop.adfa import Trainer, softmax
-from lightloop.assembly import build_network, connect
+from lightloop.reservoir.assembly import build_network, connect
+from lightloop.reservoir.trainer import Trainer
+from lightloop.reservoir.true_gradient import mask_gradients
 from lightloop.settings import Settings
-from lightloop.surrogate import alignment_angle
-from lightloop.true_gradient import mask_gradients
+from lightloop.training.losses import softmax
+from lightloop.training.surrogate import alignment_angle
 
 DATA = ll.load("mnist-sample", 64)
 SMALL = {"nodes": 8, "epochs": 2, "batch": 16, "feed": "rows", "progress": False}

@@ -8,14 +8,14 @@ import numpy as np
 import pytest
 from matplotlib.image import imread
 
-from lightloop.assembly import build_network, connect
 from lightloop.cli import main
+from lightloop.diagnostics.verify import verify
+from lightloop.reservoir.assembly import build_network, connect
 from lightloop.settings import Settings
 from lightloop.studies.noise import snr_db
 from lightloop.studies.timing import crossover, estimate
 from lightloop.sweep import search
 from lightloop.sweep.workers import in_turn
-from lightloop.verify import verify
 from sim.tests.test_loop_g import after_a_step
 
 slow = pytest.mark.slow

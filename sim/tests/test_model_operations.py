@@ -12,12 +12,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from lightloop.calibration import Calibration
 from lightloop.contract.boards import Board, Core
-from lightloop.lowering import lower
-from lightloop.operations import Estimate, Loop, Multiply, Stream
-from lightloop_sim import optics, products
-from lightloop_sim.model import Model
+from lightloop.device.calibration import Calibration
+from lightloop.device.lowering import lower
+from lightloop.device.operations import Estimate, Loop, Multiply, Stream
+from lightloop_sim.optics import loop as optics
+from lightloop_sim.twin import products
+from lightloop_sim.twin.model import Model
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=120)
 seeds = st.integers(0, 2**32 - 1)
@@ -129,7 +130,7 @@ def test_products_are_exact_on_a_cpu_without_vnni():
     assert shutil.which("qemu-x86_64"), "QEMU is missing; run: apt install qemu-user"
     script = """
 import numpy as np
-from lightloop_sim import products
+from lightloop_sim.twin import products
 assert not products.signed_kernel_is_exact(), "this CPU was meant to saturate"
 a, b = np.random.default_rng(0).choice(np.int8([-128, -127, -1, 0, 64, 127]), (2, 150, 150))
 for left, right in ((a, b), (a.T, b), (a, b.T)):

@@ -6,12 +6,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from lightloop.calibration import Calibration
 from lightloop.contract.boards import BOARDS, Core
-from lightloop.operations import Loop, Stream
-from lightloop_sim import optics
-from lightloop_sim.model import Model
-from lightloop_sim.truth import Optics
+from lightloop.device.calibration import Calibration
+from lightloop.device.operations import Loop, Stream
+from lightloop_sim.optics import loop as optics
+from lightloop_sim.optics.truth import Optics
+from lightloop_sim.twin.model import Model
 
 FINE = Core(dac_bits=14, adc_bits=14)
 

@@ -9,16 +9,16 @@ import pytest
 from lightloop.board import driver
 from lightloop.board.overlay import Overlay
 from lightloop.board.program import assemble
-from lightloop.calibration import Calibration
 from lightloop.contract.boards import BOARDS
 from lightloop.contract.commands import Opcode, pack
 from lightloop.contract.registers import OFFSETS, Fault
-from lightloop.device import Buffer
+from lightloop.device.calibration import Calibration
+from lightloop.device.interface import Buffer
+from lightloop.device.operations import Loop, Multiply, Stream
 from lightloop.errors import DeviceError, InputError
-from lightloop.operations import Loop, Multiply, Stream
-from lightloop_sim.model import Model
 from lightloop_sim.rtl.build import build
 from lightloop_sim.rtl.device import Rtl
+from lightloop_sim.twin.model import Model
 
 BOARD = BOARDS["pynq-z2"]
 BENCH = Calibration(delay=101, rest_drive=0.25, drive_limit=0.9)

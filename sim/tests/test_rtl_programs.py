@@ -10,13 +10,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.lib.stride_tricks import as_strided
 
-from lightloop.calibration import Calibration
 from lightloop.contract.boards import BOARDS, Board, Core
-from lightloop.device import Buffer
-from lightloop.lowering import smallest_hold
-from lightloop.operations import Estimate, Loop, Multiply, Stream
-from lightloop_sim.model import Model
+from lightloop.device.calibration import Calibration
+from lightloop.device.interface import Buffer
+from lightloop.device.lowering import smallest_hold
+from lightloop.device.operations import Estimate, Loop, Multiply, Stream
 from lightloop_sim.rtl.device import Rtl
+from lightloop_sim.twin.model import Model
 from testbench.cores import WIDE
 
 POOL = 40_000  # elements in each array; few enough arrays that commands often conflict

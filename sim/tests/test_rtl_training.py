@@ -13,14 +13,14 @@ import pytest
 import lightloop as ll
 import lightloop_hdl
 from lightloop.board.profile import OPERATIONS_PER_WEIGHT
-from lightloop.calibration import Calibration
 from lightloop.cli import main
 from lightloop.contract.boards import BOARDS
-from lightloop.device import Device
-from lightloop.network import Network
-from lightloop.operations import Loop
-from lightloop.optimiser import Coefficients, Parameter
-from lightloop.verify import verify
+from lightloop.device.calibration import Calibration
+from lightloop.device.interface import Device
+from lightloop.device.operations import Loop
+from lightloop.diagnostics.verify import verify
+from lightloop.reservoir.network import Network
+from lightloop.training.optimiser import Coefficients, Parameter
 from lightloop_sim.rtl.device import Rtl
 
 

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from lightloop.calibration import Calibration
 from lightloop.contract.boards import BOARDS
-from lightloop_sim import model, schedule
+from lightloop.device.calibration import Calibration
+from lightloop_sim.twin import model, schedule
 from sim.tests.test_rtl_programs import Programmer
 
 

@@ -5,12 +5,12 @@ import time
 import pytest
 
 import lightloop as ll
-from lightloop.alignment import bench
-from lightloop.alignment.record import DEFAULT_RECORD, Record, write_record
-from lightloop.calibration import Calibration
+from lightloop.calibration import session as bench
+from lightloop.calibration.record import DEFAULT_RECORD, Record, write_record
 from lightloop.contract.boards import BOARDS
-from lightloop_sim.model import Model
+from lightloop.device.calibration import Calibration
 from lightloop_sim.rtl.device import Rtl
+from lightloop_sim.twin.model import Model
 from sim.tests.benches import IMPERFECT, Judged, without
 
 X, Y, X_TEST, Y_TEST = ll.load("mnist-sample", 400)
@@ -23,7 +23,7 @@ DC = without(AC, "dac_coupling")
 @pytest.fixture(autouse=True)
 def empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("lightloop.estimator.draw_curve", lambda folder, run: None)
+    monkeypatch.setattr("lightloop.training.estimator.draw_curve", lambda folder, run: None)
 
 
 def trained(count=400, **keywords):

@@ -8,13 +8,13 @@ from cocotb.triggers import ClockCycles
 from cocotbext.axi import AxiBus, AxiMaster, AxiResp
 
 from lightloop.board.driver import Driver
-from lightloop.calibration import Calibration
 from lightloop.contract.boards import BOARDS, BURST_BEATS
 from lightloop.contract.registers import OFFSETS
-from lightloop.lowering import smallest_hold
-from lightloop.network import Network
-from lightloop.operations import Loop
-from lightloop.verify import verify
+from lightloop.device.calibration import Calibration
+from lightloop.device.lowering import smallest_hold
+from lightloop.device.operations import Loop
+from lightloop.diagnostics.verify import verify
+from lightloop.reservoir.network import Network
 from lightloop_hdl.boards import find_target
 from testbench.boards.primitives import write_primitives
 from testbench.buses import Ddr

@@ -12,8 +12,8 @@ from amaranth.back import verilog
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out, connect, flipped
 
-from lightloop.board.rfsoc import CONTROL_BASE, REFERENCE_MHZ
 from lightloop.contract.boards import Core
+from lightloop.contract.rfsoc import CONTROL_BASE, REFERENCE_MHZ
 from lightloop_hdl.boards.target import TIMING_CHECK, TOP, Resources, Target, crossing
 from lightloop_hdl.core import LightloopCore
 

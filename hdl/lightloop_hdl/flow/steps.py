@@ -7,8 +7,8 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from lightloop.board.hwh import hwh
 from lightloop.contract.boards import Board
+from lightloop.contract.hwh import hwh
 from lightloop.errors import InputError
 from lightloop_hdl.boards import find_target
 from lightloop_hdl.boards.target import TOP, Resources

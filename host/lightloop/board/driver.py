@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from lightloop.base.arrays import Array
 from lightloop.board.program import Instruction, assemble
 from lightloop.board.selftest import self_test
 from lightloop.board.window import Window, hull
-from lightloop.calibration import Calibration
 from lightloop.contract import contract_hash
 from lightloop.contract.boards import Board, Core
 from lightloop.contract.commands import COMMAND_BYTES
@@ -26,9 +26,10 @@ from lightloop.contract.registers import (
     Fault,
     slow_code,
 )
-from lightloop.device import Buffer, Device
+from lightloop.device.calibration import Calibration
+from lightloop.device.interface import Buffer, Device
+from lightloop.device.operations import Multiply, Operation, Stream
 from lightloop.errors import DeviceError, InputError
-from lightloop.operations import Array, Multiply, Operation, Stream
 
 if TYPE_CHECKING:
     from lightloop.board.overlay import Overlay

@@ -9,11 +9,12 @@ import numpy as np
 
 from lightloop.board import rfsoc
 from lightloop.board.driver import Driver
-from lightloop.board.hwh import INSTANCE, board_name
 from lightloop.board.lock import rewrite, shared_file, take_lock, this_user
-from lightloop.calibration import Calibration
 from lightloop.contract.boards import Board
+from lightloop.contract.hwh import INSTANCE, board_name
 from lightloop.contract.registers import IDENTITY, OFFSETS
+from lightloop.contract.rfsoc import CONTROL_BASE, CONTROL_BYTES
+from lightloop.device.calibration import Calibration
 from lightloop.errors import DeviceError
 
 _MEMORY_REPORT = Path("/proc/meminfo")
@@ -141,7 +142,7 @@ def _load(board: Board, path: Path) -> Overlay:
         rfsoc.start_clocks()
     overlay = Overlay(path)
     if has_rf:
-        rfsoc.start_converters(overlay.map(rfsoc.CONTROL_BASE, rfsoc.CONTROL_BYTES))
+        rfsoc.start_converters(overlay.map(CONTROL_BASE, CONTROL_BYTES))
     return overlay
 
 

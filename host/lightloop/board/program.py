@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from lightloop.board.window import Window, overlap
-from lightloop.calibration import Calibration
 from lightloop.contract.boards import Board
 from lightloop.contract.commands import pack
-from lightloop.lowering import lower
-from lightloop.operations import Multiply, Operation
+from lightloop.device.calibration import Calibration
+from lightloop.device.lowering import lower
+from lightloop.device.operations import Multiply, Operation
 
 
 class Instruction(NamedTuple):

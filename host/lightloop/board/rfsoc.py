@@ -7,10 +7,9 @@ takes three registers, where `xrfdc` would want hundreds of Vivado's parameters 
 import time
 from typing import Any
 
+from lightloop.contract.rfsoc import REFERENCE_MHZ
 from lightloop.errors import DeviceError
 
-CONTROL_BASE, CONTROL_BYTES = 0xA004_0000, 0x4_0000  # the RF Data Converter's registers
-REFERENCE_MHZ = 491.52  # from the LMX2594s to the tiles' PLLs
 _DISTRIBUTED_MHZ = 245.76  # from the LMK04828 to the LMX2594s
 
 #: The DAC comes first, since its clock carries both streams.

@@ -7,12 +7,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from lightloop.base.arrays import Array
 from lightloop.contract.boards import MAX_DELAY
 from lightloop.contract.formats import GAIN_FRACTION, PHASE_BITS, SUM_BITS, TABLE_BITS, WIDE_BITS
-from lightloop.device import Buffer, Device
+from lightloop.device.interface import Buffer, Device
+from lightloop.device.lowering import lower
+from lightloop.device.operations import Estimate, Loop, Multiply
 from lightloop.errors import DeviceError
-from lightloop.lowering import lower
-from lightloop.operations import Array, Estimate, Loop, Multiply
 
 _LOOP = Loop("emulated", delay=37, gain=0.9, drive_bits=WIDE_BITS, state_bits=WIDE_BITS)
 

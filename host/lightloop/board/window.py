@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from lightloop.base.arrays import Array
 from lightloop.errors import InputError
-from lightloop.operations import Array
 
 _NOTHING = range(0)
 

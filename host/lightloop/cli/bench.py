@@ -7,18 +7,18 @@ from importlib import import_module
 from types import ModuleType
 from typing import Any
 
-from lightloop.assembly import build_network, connect
-from lightloop.bench.race import OURS, Jobs
 from lightloop.board.driver import Driver
 from lightloop.cli import Report
 from lightloop.cli.options import DEVICE_HELP, add_settings, given_settings
+from lightloop.diagnostics.verify import profile_step
 from lightloop.errors import InputError, LightloopError, needs_extra
+from lightloop.peers.race import OURS, Jobs
+from lightloop.reservoir.assembly import build_network, connect
 from lightloop.settings import Settings
-from lightloop.verify import profile_step
 
 _SIDE, _CLASSES, _INPUT_RANGE = 28, 10, 3.0
 _SIZE: dict[str, Any] = {"nodes": 606, "layers": 5}
-#: Modules of `lightloop.bench` with `compare(seconds) -> Jobs`.
+#: Modules of `lightloop.peers` with `compare(seconds) -> Jobs`.
 _OTHERS = {"dense": "dense", "forward-forward": "forward_forward", "series": "series"}
 
 
@@ -72,7 +72,7 @@ def _reservoir(arguments: argparse.Namespace) -> Report:
 
 def _peers(module: str) -> ModuleType:
     try:
-        return import_module(f"lightloop.bench.{module}")
+        return import_module(f"lightloop.peers.{module}")
     except ModuleNotFoundError as error:
         raise LightloopError(needs_extra("bench", error, "bench")) from error
 

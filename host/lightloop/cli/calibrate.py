@@ -5,14 +5,14 @@ import math
 from contextlib import closing
 from pathlib import Path
 
-from lightloop.alignment.measure import measure
-from lightloop.alignment.optics_file import read_optics
-from lightloop.alignment.plots import draw_calibration
-from lightloop.alignment.record import DEFAULT_RECORD, Record, read_record, write_record
-from lightloop.assembly import connect, limit_drive
+from lightloop.calibration.measure import measure
+from lightloop.calibration.optics_file import read_optics
+from lightloop.calibration.plots import draw_calibration
+from lightloop.calibration.record import DEFAULT_RECORD, Record, read_record, write_record
 from lightloop.cli import Report
 from lightloop.cli.options import add_optics, add_settings, given_settings
 from lightloop.errors import InputError
+from lightloop.reservoir.assembly import connect, limit_drive
 from lightloop.settings import Settings
 
 

@@ -3,11 +3,11 @@
 import argparse
 from contextlib import closing
 
+from lightloop.board.doctor import Finding, examine, installation
 from lightloop.board.lock import this_user
 from lightloop.cli import Report
 from lightloop.cli.options import DEVICE_HELP
 from lightloop.contract.boards import BOARDS, DEFAULT_BOARD, Board
-from lightloop.doctor import Finding, examine, installation
 from lightloop.errors import LightloopError
 from lightloop.remote.protocol import Codec, release
 from lightloop.remote.session import Address, Session

@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from lightloop.imported import imported
-from lightloop.kinds import KINDS, estimator_of
-from lightloop.ruled import Rule
+from lightloop.base.fields import Rule
+from lightloop.base.imported import imported
+from lightloop.registry import KINDS, estimator_of
 from lightloop.settings import Settings
 
 DEVICE_HELP = "model (the default), ideal, rtl, pynq or ssh://USER@BOARD"

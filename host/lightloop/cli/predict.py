@@ -4,13 +4,13 @@ import argparse
 from pathlib import Path
 from typing import Any
 
+from lightloop.base.arrays import Array
 from lightloop.cli import Report
 from lightloop.cli.options import DEVICE_HELP, add_bench, add_settings, given_bench, given_settings
-from lightloop.data import load_samples
-from lightloop.estimator import Estimator
-from lightloop.kinds import load_run
-from lightloop.operations import Array
+from lightloop.data.sets import load_samples
+from lightloop.registry import load_run
 from lightloop.series.files import load_inputs
+from lightloop.training.estimator import Estimator
 
 _SETTINGS = "board loop hold snr_db calibrate track actuator settling drive_limit"
 

@@ -4,10 +4,10 @@ import argparse
 import pkgutil
 from pathlib import Path
 
-from lightloop.checks import require_limit
+from lightloop.base.checks import require_limit
+from lightloop.base.files import replacing
 from lightloop.cli import Report
 from lightloop.errors import LightloopError, needs_extra
-from lightloop.runs import replacing
 from lightloop.studies import STUDIES, Request, Result
 
 

@@ -7,6 +7,7 @@ import re
 from pathlib import Path
 from typing import Any
 
+from lightloop.base.reports import table
 from lightloop.cli import Report
 from lightloop.cli.options import (
     DEVICE_HELP,
@@ -17,8 +18,7 @@ from lightloop.cli.options import (
 )
 from lightloop.cli.train import read_config
 from lightloop.errors import InputError
-from lightloop.kinds import KINDS, estimator_for, estimator_of
-from lightloop.studies import table
+from lightloop.registry import KINDS, estimator_for, estimator_of
 from lightloop.sweep import Between, Findings, Swarm, sweep
 from lightloop.sweep.findings import described, shown
 from lightloop.sweep.search import BEST, PLOT, TABLE

@@ -9,7 +9,6 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from lightloop.classifier import Classifier
 from lightloop.cli import Report
 from lightloop.cli.options import (
     DEVICE_HELP,
@@ -19,16 +18,17 @@ from lightloop.cli.options import (
     given_settings,
 )
 from lightloop.contract.boards import BOARDS
-from lightloop.data import Dataset, read_arrays
+from lightloop.data.readers.downloads import DOWNLOADS
+from lightloop.data.sets import Dataset, read_arrays
 from lightloop.errors import InputError
-from lightloop.estimator import Estimator
-from lightloop.kinds import estimator_for, estimator_of
-from lightloop.readers.downloads import DOWNLOADS
-from lightloop.runs import is_run, read_run
+from lightloop.registry import estimator_for, estimator_of
 from lightloop.series.benchmarks import BENCHMARKS
 from lightloop.series.files import is_measured
 from lightloop.series.settings import SeriesSettings
 from lightloop.settings import Settings
+from lightloop.training.classifier import Classifier
+from lightloop.training.estimator import Estimator
+from lightloop.training.runs import is_run, read_run
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

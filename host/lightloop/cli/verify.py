@@ -3,14 +3,14 @@
 import argparse
 from contextlib import closing
 
-from lightloop.assembly import build_network, connect
 from lightloop.cli import Report
 from lightloop.cli.options import add_settings, given_settings
+from lightloop.diagnostics.verify import verify
+from lightloop.diagnostics.verify_series import verify_series
 from lightloop.errors import InputError
+from lightloop.reservoir.assembly import build_network, connect
 from lightloop.series.settings import SeriesSettings
-from lightloop.series.verify import verify_series
 from lightloop.settings import Settings
-from lightloop.verify import verify
 
 _INPUTS, _CLASSES, _INPUT_RANGE = 28, 10, 1.7
 _SETTINGS = (

@@ -1,8 +1,8 @@
 """The contract as a page of the manual: python -m lightloop.contract.reference"""
 
-from collections.abc import Iterable
 from itertools import accumulate
 
+from lightloop.base.reports import table
 from lightloop.contract.commands import COMMAND_BYTES, LOOP, MULTIPLY, Field, Opcode
 from lightloop.contract.registers import FAULT_CAUSES, OFFSETS, REGISTERS
 
@@ -16,9 +16,9 @@ def page() -> str:
         "Made from the contract by `python -m lightloop.contract.reference > docs/registers.md`.",
         "## Registers",
         "Each is a 32-bit word. Other addresses read as zero and ignore writes.",
-        _table(("Offset", "Name", "Access", "Meaning"), registers),
+        table(("Offset", "Name", "Access", "Meaning"), registers),
         "## Faults",
-        _table(("Bit's value", "Cause"), faults),
+        table(("Bit's value", "Cause"), faults),
         "## Commands",
         f"A command is {COMMAND_BYTES} bytes, little-endian. Addresses and strides count bytes "
         f"from the start of the buffer window.\nThe opcode {opcodes}.",
@@ -36,12 +36,7 @@ def _fields(fields: tuple[Field, ...]) -> str:
         (first, f"{f.bits}{', signed' * f.signed}", f"`{f.name}`", f.meaning)
         for first, f in zip(firsts, fields, strict=False)
     ]
-    return _table(("First bit", "Bits", "Name", "Meaning"), rows)
-
-
-def _table(head: tuple[str, ...], rows: Iterable[tuple[object, ...]]) -> str:
-    lines = (head, ("---",) * len(head), *rows)
-    return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)
+    return table(("First bit", "Bits", "Name", "Meaning"), rows)
 
 
 if __name__ == "__main__":

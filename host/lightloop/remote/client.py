@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from lightloop.base.arrays import Array
 from lightloop.board.lock import this_user
-from lightloop.calibration import Calibration
 from lightloop.contract.boards import Board
-from lightloop.delegate import Delegating
-from lightloop.device import Buffer, OpticsKeys, open_device
-from lightloop.operations import Array, Operation
+from lightloop.device.calibration import Calibration
+from lightloop.device.interface import Buffer, OpticsKeys, open_device
+from lightloop.device.operations import Operation
+from lightloop.device.wrappers import Delegating
 from lightloop.remote.protocol import FACTS, Codec, unpack
 from lightloop.remote.session import Address, Session
 

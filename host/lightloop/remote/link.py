@@ -14,8 +14,8 @@ from typing import IO, Any
 
 import numpy as np
 
+from lightloop.base.arrays import Array
 from lightloop.errors import DeviceError
-from lightloop.operations import Array
 
 MAX_FRAME = 1 << 20
 #: Seconds between heartbeats, and how many may be missed. A pulled cable closes no pipe.

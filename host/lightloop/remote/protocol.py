@@ -8,12 +8,13 @@ from typing import IO, Any, get_args
 
 import numpy as np
 
-from lightloop.calibration import Calibration
+from lightloop.base.arrays import Array
 from lightloop.contract import contract_hash
 from lightloop.contract.boards import Board, Core
-from lightloop.device import Device
+from lightloop.device.calibration import Calibration
+from lightloop.device.interface import Device
+from lightloop.device.operations import Loop, Operation
 from lightloop.errors import InputError
-from lightloop.operations import Array, Loop, Operation
 from lightloop.remote.link import LinkError
 
 _PROTOCOL = 1

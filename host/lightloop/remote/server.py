@@ -7,13 +7,13 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from typing import IO, Any
 
+from lightloop.base.arrays import Array
+from lightloop.board.doctor import examine
 from lightloop.board.lock import take_lock
-from lightloop.calibration import Calibration
 from lightloop.contract.boards import Board
-from lightloop.device import Buffer, Device, open_device
-from lightloop.doctor import examine
+from lightloop.device.calibration import Calibration
+from lightloop.device.interface import Buffer, Device, open_device
 from lightloop.errors import DeviceError, InputError, LightloopError
-from lightloop.operations import Array
 from lightloop.remote.link import Link, LinkError
 from lightloop.remote.protocol import FACTS, Codec, greet, release, unpack
 

@@ -10,8 +10,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import IO, Any, NamedTuple
 
+from lightloop.base.arrays import Array
 from lightloop.errors import DeviceError, InputError
-from lightloop.operations import Array
 from lightloop.remote.link import Link, LinkError
 from lightloop.remote.protocol import greet, release
 

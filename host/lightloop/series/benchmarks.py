@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from lightloop.data import Dataset
+from lightloop.base.arrays import Array
+from lightloop.data.sets import Dataset
 from lightloop.errors import InputError
-from lightloop.operations import Array
 
 Pair = tuple[Array, Array]
 

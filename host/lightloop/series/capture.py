@@ -14,17 +14,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lightloop.adfa import split
-from lightloop.assembly import loop_of
+from lightloop.base.arrays import Array, split
 from lightloop.contract.boards import Board
 from lightloop.contract.formats import TABLE_BITS, WIDE_BITS, largest
-from lightloop.device import Buffer, Device
+from lightloop.device.interface import Buffer, Device
+from lightloop.device.lowering import smallest_hold
+from lightloop.device.operations import Loop, Multiply, Stream
 from lightloop.errors import InputError
-from lightloop.lowering import smallest_hold
-from lightloop.operations import Array, Loop, Multiply, Stream
-from lightloop.optimiser import Parameter
+from lightloop.reservoir.assembly import loop_of
 from lightloop.series.sequences import Sequences
 from lightloop.series.settings import SeriesSettings
+from lightloop.training.optimiser import Parameter
 
 #: Consecutive steps, and a row of features for each, which is valid until the next block.
 Blocks = Iterator[tuple[slice, Array]]

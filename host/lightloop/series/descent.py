@@ -9,21 +9,22 @@ from typing import cast
 
 import numpy as np
 
-from lightloop.adfa import Trainer, softmax
-from lightloop.assembly import FEEDBACK, loop_of
+from lightloop.base.arrays import Array
 from lightloop.contract.boards import Board
 from lightloop.contract.formats import largest
-from lightloop.device import Device
+from lightloop.device.interface import Device
 from lightloop.errors import InputError
-from lightloop.network import Derivative, Network
-from lightloop.operations import Array
-from lightloop.optimiser import Parameter
-from lightloop.runs import Epoch, Run
+from lightloop.reservoir.assembly import FEEDBACK, loop_of
+from lightloop.reservoir.network import Derivative, Network
+from lightloop.reservoir.trainer import Trainer
 from lightloop.series.capture import Groups
 from lightloop.series.sequences import Sequences
 from lightloop.series.settings import SeriesSettings
 from lightloop.series.tasks import Goals
-from lightloop.training import Figures, Update, classified, train_epochs
+from lightloop.training.epochs import Update, train_epochs
+from lightloop.training.losses import Figures, classified, softmax
+from lightloop.training.optimiser import Parameter
+from lightloop.training.runs import Epoch, Run
 
 _Pass = tuple[Array, Array, Array]  # the streamed steps that count, their outputs and their goals
 

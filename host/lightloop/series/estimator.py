@@ -8,14 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from lightloop.checks import column_names, find_classes, require_columns, require_same_kind
-from lightloop.data import Dataset, Source
-from lightloop.device import Device
+from lightloop.base.arrays import Array
+from lightloop.base.checks import column_names, find_classes, require_columns, require_same_kind
+from lightloop.base.files import Source
+from lightloop.data.scaling import Scaling
+from lightloop.data.sets import Dataset
+from lightloop.device.interface import Device
 from lightloop.errors import InputError
-from lightloop.estimator import Examples, OnDevice
-from lightloop.feed import Scaling
-from lightloop.operations import Array
-from lightloop.runs import Epoch, Run
 from lightloop.series.benchmarks import benchmark_in
 from lightloop.series.capture import Capture, connect_wide
 from lightloop.series.files import load_series
@@ -25,6 +24,8 @@ from lightloop.series.readout import Features, tapped
 from lightloop.series.sequences import Sequences, as_inputs, as_targets, is_many, like
 from lightloop.series.settings import PRESETS, SeriesSettings
 from lightloop.series.tasks import LABELLED, decide, measure, require_met, varies
+from lightloop.training.estimator import Examples, OnDevice
+from lightloop.training.runs import Epoch, Run
 
 _HEADROOM = 1.5  # over the training inputs' range, since later steps will go beyond it
 _BENCH = {"board", "loop", "hold", "snr_db", "optics"}

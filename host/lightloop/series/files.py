@@ -4,10 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from lightloop.checks import MAX_CLASSES, require_limit
-from lightloop.data import Dataset, Source, read_arrays
+from lightloop.base.arrays import Array
+from lightloop.base.checks import MAX_CLASSES, require_limit
+from lightloop.base.files import Source
+from lightloop.data.sets import Dataset, read_arrays
 from lightloop.errors import InputError
-from lightloop.operations import Array
 from lightloop.series.benchmarks import benchmark_in, load_benchmark
 
 _FEW_LEVELS = 32  # more different fractions than this are no classes; an 8-bit scope gives more

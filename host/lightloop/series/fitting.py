@@ -8,19 +8,19 @@ from functools import cache, partial
 
 import numpy as np
 
-from lightloop.device import Device
+from lightloop.base.arrays import Array, sha256
+from lightloop.data.scaling import Scaling
+from lightloop.device.interface import Device
 from lightloop.errors import InputError
-from lightloop.estimator import Examples
-from lightloop.feed import Scaling
-from lightloop.operations import Array
-from lightloop.runs import Epoch, Run, sha256
 from lightloop.series import descent
 from lightloop.series.capture import Capture
 from lightloop.series.readout import PENALTIES, Features, fit_ridge, tapped
 from lightloop.series.sequences import Sequences
 from lightloop.series.settings import SeriesSettings
 from lightloop.series.tasks import LABELLED, Goals, measure, require_met
-from lightloop.training import as_epoch, describe
+from lightloop.training.epochs import as_epoch, describe
+from lightloop.training.estimator import Examples
+from lightloop.training.runs import Epoch, Run
 
 _SCALES = [2.0**power for power in range(-10, 2)]
 _FIRST_SCALES = 0.125, 1.0  # small scales all score alike on a target that needs a large one

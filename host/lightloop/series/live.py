@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from lightloop.base.arrays import Array
 from lightloop.errors import InputError
-from lightloop.operations import Array
 from lightloop.series.sequences import Sequences
 
 if TYPE_CHECKING:

@@ -5,12 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lightloop.adfa import split
-from lightloop.operations import Array
-from lightloop.ridge import Moments
+from lightloop.base.arrays import Array, split
 from lightloop.series.capture import Blocks
 from lightloop.series.sequences import Sequences
 from lightloop.series.tasks import Goals
+from lightloop.training.ridge import Moments
 
 #: Per training step, for features of size 1. The least is below float32's rounding.
 PENALTIES = tuple(10.0**power for power in range(-14, 1))

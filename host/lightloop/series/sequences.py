@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lightloop.checks import as_array, as_labels, as_samples, require_same_kind
+from lightloop.base.arrays import Array
+from lightloop.base.checks import as_array, as_labels, as_samples, require_same_kind
 from lightloop.errors import InputError
-from lightloop.operations import Array
 
 MAX_CHANNELS = 1024  # of inputs, and of outputs
 

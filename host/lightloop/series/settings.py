@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from lightloop.base.arrays import Array
+from lightloop.base.fields import ruled
 from lightloop.errors import InputError
-from lightloop.operations import Array
-from lightloop.ruled import ruled
 from lightloop.settings import LoopSettings, Settings
 
 MAX_FEATURES = 8192  # nodes in all layers; the ridge fit then takes 1 GiB

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from lightloop.base.arrays import Array
 from lightloop.errors import InputError
-from lightloop.operations import Array
 
 #: The tasks whose targets are labels. Symbols are levels: one output is rounded to the nearest.
 LABELLED = ("classification", "symbols")

@@ -1,15 +1,11 @@
 """What `lightloop reproduce` regenerates. Each study is a function from `Request` to `Result`."""
 
 import statistics
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
-from lightloop.runs import replacing
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+from lightloop.base.files import replacing as replacing
 
 STUDIES = {
     "accuracy": "accuracy:reproduce",
@@ -38,22 +34,6 @@ class Request(NamedTuple):
 class Result(NamedTuple):
     values: dict[str, Any]  # JSON
     page: str  # Markdown
-
-
-@contextmanager
-def drawing(path: Path, width: float, height: float) -> Iterator["Figure"]:
-    """A figure of so many inches, which is saved as PNG."""
-    from matplotlib.figure import Figure
-
-    figure = Figure(figsize=(width, height), constrained_layout=True)
-    yield figure
-    with replacing(path) as file:
-        figure.savefig(file, format="png", dpi=120)
-
-
-def table(head: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    lines = [head, ["---"] * len(head), *rows]
-    return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)
 
 
 def mean_and_spread(values: Sequence[float], digits: int) -> str:

@@ -8,13 +8,15 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from lightloop.data import load
+from lightloop.base.files import replacing
+from lightloop.base.reports import table
+from lightloop.data.sets import load
 from lightloop.errors import InputError
-from lightloop.presets import variants
-from lightloop.reservoir import DeepReservoir
-from lightloop.runs import RECORD, is_run, replacing
-from lightloop.studies import Request, Result, mean_and_spread, table
+from lightloop.reservoir.estimator import DeepReservoir
+from lightloop.reservoir.presets import variants
+from lightloop.studies import Request, Result, mean_and_spread
 from lightloop.studies.controls import Linearised
+from lightloop.training.runs import RECORD, is_run
 
 DATA_SETS = {"mnist": "MNIST", "fashion-mnist": "Fashion-MNIST", "cifar-10": "CIFAR-10"}
 #: Nakajima et al., "Physical Deep Learning with Biologically Plausible Training Method".

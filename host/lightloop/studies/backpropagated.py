@@ -6,11 +6,12 @@ import numpy as np
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from lightloop.bench.torch_blocks import SIDE
-from lightloop.data import Dataset
-from lightloop.operations import Array
+from lightloop.base.arrays import Array
+from lightloop.data.sets import Dataset
+from lightloop.peers.torch_blocks import SIDE
 from lightloop.settings import Schedule
-from lightloop.training import Figures, Update, split_validation, train_epochs
+from lightloop.training.epochs import Update, split_validation, train_epochs
+from lightloop.training.losses import Figures
 
 
 def backpropagate(

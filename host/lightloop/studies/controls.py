@@ -2,8 +2,8 @@
 
 import math
 
-from lightloop.delegate import OwnPhysics
-from lightloop.operations import Estimate, Stream
+from lightloop.device.operations import Estimate, Stream
+from lightloop.device.wrappers import OwnPhysics
 
 
 class Linearised(OwnPhysics):

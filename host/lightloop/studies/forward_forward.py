@@ -8,18 +8,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lightloop.bench.torch_blocks import lenet5, two_blocks
-from lightloop.data import Dataset, load
+from lightloop.base.arrays import Array
+from lightloop.base.reports import drawing, table
+from lightloop.data.sets import Dataset, load
 from lightloop.errors import InputError
-from lightloop.ff.estimator import ForwardForward
-from lightloop.ff.layer import normalised
-from lightloop.ff.readout import fit_readout, scores
-from lightloop.operations import Array
+from lightloop.forward_forward.estimator import ForwardForward
+from lightloop.forward_forward.layer import normalised
+from lightloop.forward_forward.readout import fit_readout, scores
+from lightloop.peers.torch_blocks import lenet5, two_blocks
 from lightloop.settings import Schedule
-from lightloop.studies import Request, Result, drawing, mean_and_spread, table
+from lightloop.studies import Request, Result, mean_and_spread
 from lightloop.studies.backpropagated import backpropagate
 from lightloop.studies.swept import parts_of
-from lightloop.training import split_validation
+from lightloop.training.epochs import split_validation
 
 SEEDS = 5
 

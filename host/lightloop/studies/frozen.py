@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from lightloop.studies import Request, Result, drawing, mean_and_spread, table
+from lightloop.base.reports import drawing, table
+from lightloop.studies import Request, Result, mean_and_spread
 from lightloop.studies.robustness import RIVALS, SINES, Outcomes, as_json, draw_angles, scan_table
 from lightloop.studies.swept import band
 

@@ -4,7 +4,8 @@ import math
 import statistics
 from typing import Any
 
-from lightloop.studies import Request, Result, drawing, table
+from lightloop.base.reports import drawing, table
+from lightloop.studies import Request, Result
 from lightloop.studies.swept import (
     BENCH,
     METHOD,

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from lightloop.floating.diffractive import DiffractiveNetwork, power
-from lightloop.operations import Array
-from lightloop.studies import Request, Result, drawing, mean_and_spread, table
+from lightloop.base.arrays import Array
+from lightloop.base.reports import drawing, table
+from lightloop.float_networks.diffractive import DiffractiveNetwork, power
+from lightloop.studies import Request, Result, mean_and_spread
 from lightloop.studies.robustness import RIVALS, Outcomes, as_json
 from lightloop.studies.swept import band, takes_no_data
 

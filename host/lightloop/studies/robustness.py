@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from lightloop.data import Dataset, load
+from lightloop.base.reports import table
+from lightloop.data.sets import Dataset, load
 from lightloop.errors import InputError
-from lightloop.studies import Request, mean_and_spread, table
+from lightloop.studies import Request, mean_and_spread
 from lightloop.studies.swept import band, data_of, error_of, in_order, layer_angles, parts_of, swept
 from lightloop.sweep import Trial
 from lightloop.sweep.plan import Vary

@@ -3,10 +3,11 @@
 import math
 import statistics
 
-from lightloop.data import load
-from lightloop.loop_g import slope
+from lightloop.base.reports import drawing, table
+from lightloop.data.sets import load
+from lightloop.reservoir.g import slope
 from lightloop.settings import Settings
-from lightloop.studies import Request, Result, drawing, table
+from lightloop.studies import Request, Result
 from lightloop.studies.swept import (
     BENCH,
     METHOD,
@@ -21,8 +22,8 @@ from lightloop.studies.swept import (
     seeds_of,
     swept,
 )
-from lightloop.surrogate import eta
 from lightloop.sweep import Candidate
+from lightloop.training.surrogate import eta
 
 _EPOCHS = 10
 _PASSES = 240_000  # samples; in a quarter of that, training the masks earns nothing yet

@@ -5,9 +5,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from lightloop.floating.activations import activation
-from lightloop.floating.settings import FloatSettings
-from lightloop.studies import Request, Result, drawing, table
+from lightloop.base.reports import drawing, table
+from lightloop.float_networks.activations import activation
+from lightloop.float_networks.settings import FloatSettings
+from lightloop.studies import Request, Result
 from lightloop.studies.swept import (
     capped,
     caption,
@@ -19,9 +20,9 @@ from lightloop.studies.swept import (
     seeds_of,
     swept,
 )
-from lightloop.surrogate import HARMONICS, Fourier, Function, eta
 from lightloop.sweep import Between, Candidate, Swarm
 from lightloop.sweep.findings import ranked
+from lightloop.training.surrogate import HARMONICS, Fourier, Function, eta
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from lightloop.data import Dataset
+from lightloop.base.reports import table
+from lightloop.data.sets import Dataset
 from lightloop.errors import InputError
 from lightloop.series.benchmarks import BENCHMARKS, load_benchmark
 from lightloop.series.estimator import SeriesReservoir
-from lightloop.studies import Request, Result, table
+from lightloop.studies import Request, Result
 
 Keywords = dict[str, Any]
 #: The figure of each seed, by column.

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from lightloop.studies import Request, Result, drawing, table
+from lightloop.base.reports import drawing, table
+from lightloop.studies import Request, Result
 from lightloop.studies.robustness import (
     RIVALS,
     SINES,

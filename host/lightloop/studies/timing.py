@@ -11,21 +11,23 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lightloop.adfa import Trainer, softmax
-from lightloop.assembly import assumed, build_network, connect, loop_of
+from lightloop.base.reports import drawing, table
 from lightloop.board.profile import Profile
-from lightloop.calibration import Calibration
 from lightloop.contract.boards import BOARDS
-from lightloop.device import Device
-from lightloop.floating.activations import activation
-from lightloop.floating.networks import Plan
-from lightloop.floating.settings import FloatSettings
-from lightloop.optimiser import Parameter
+from lightloop.device.calibration import Calibration
+from lightloop.device.interface import Device
+from lightloop.diagnostics.cycles import CycleCounter
+from lightloop.float_networks.activations import activation
+from lightloop.float_networks.networks import Plan
+from lightloop.float_networks.settings import FloatSettings
+from lightloop.reservoir.assembly import assumed, build_network, connect, loop_of
+from lightloop.reservoir.trainer import Trainer
 from lightloop.settings import Settings
-from lightloop.studies import Request, Result, drawing, table
-from lightloop.studies.cycles import CycleCounter
+from lightloop.studies import Request, Result
 from lightloop.studies.swept import takes_no_data
-from lightloop.training import Update
+from lightloop.training.epochs import Update
+from lightloop.training.losses import softmax
+from lightloop.training.optimiser import Parameter
 
 NODES = (101, 202, 404, 909, 1818, 3636, 7272, 14544, 29088)
 

@@ -11,7 +11,7 @@ from functools import partial
 import dask
 from distributed import Client, KilledWorker, as_completed
 
-from lightloop.data import Dataset
+from lightloop.data.sets import Dataset
 from lightloop.errors import DeviceError
 from lightloop.sweep.trial import Job, Trial
 from lightloop.sweep.workers import LOST, Workers

@@ -10,12 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from lightloop.data import Dataset
+from lightloop.base.arrays import sha256
+from lightloop.base.files import write_json
+from lightloop.data.sets import Dataset
 from lightloop.errors import InputError
-from lightloop.runs import Epoch, replacing, sha256
-from lightloop.surrogate import take_function
 from lightloop.sweep.space import Point
 from lightloop.sweep.trial import Trial
+from lightloop.training.runs import Epoch
+from lightloop.training.surrogate import take_function
 
 RECORD = "sweep.json"
 
@@ -86,11 +88,6 @@ class Ledger:
 
 def key(point: Point) -> str:
     return json.dumps(point, sort_keys=True)
-
-
-def write_json(path: Path, values: dict[str, Any]) -> None:
-    with replacing(path) as file:
-        file.write(json.dumps(values, indent=2, default=float).encode() + b"\n")
 
 
 def _digest(data: Any) -> str:

@@ -3,13 +3,14 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from lightloop.alignment.optics_file import read_optics
-from lightloop.data import Dataset, Source
+from lightloop.base.files import Source
+from lightloop.base.imported import imported
+from lightloop.calibration.optics_file import read_optics
+from lightloop.data.sets import Dataset
 from lightloop.errors import InputError
-from lightloop.imported import imported
-from lightloop.kinds import estimator_for
-from lightloop.surrogate import take_function
+from lightloop.registry import estimator_for
 from lightloop.sweep.space import Between, Point, Swarm, as_axes, extremes, grid, require_few
+from lightloop.training.surrogate import take_function
 
 Vary = Mapping[str, Any] | Sequence[Mapping[str, Any]]
 

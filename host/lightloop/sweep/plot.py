@@ -5,7 +5,7 @@ import statistics
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from lightloop.studies import drawing
+from lightloop.base.reports import drawing
 from lightloop.sweep.findings import Findings, ranked
 
 if TYPE_CHECKING:

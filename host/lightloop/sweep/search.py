@@ -9,12 +9,12 @@ from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any
 
-from lightloop.data import Dataset, Source
+from lightloop.base.arrays import Array
+from lightloop.base.files import Source, replacing, write_json
+from lightloop.data.sets import Dataset
 from lightloop.errors import InputError, LightloopError, needs_extra
-from lightloop.operations import Array
-from lightloop.runs import replacing
 from lightloop.sweep.findings import Candidate, Findings, described, shown
-from lightloop.sweep.ledger import Ledger, key, write_json
+from lightloop.sweep.ledger import Ledger, key
 from lightloop.sweep.plan import Plan, Vary
 from lightloop.sweep.plot import draw_findings
 from lightloop.sweep.space import Point, Swarm, dimensions, point_at

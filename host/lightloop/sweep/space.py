@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
+from lightloop.base.fields import Rule, Ruled, ruled
 from lightloop.errors import InputError
-from lightloop.ruled import Rule, Ruled, ruled
 
 MAX_TRIALS = 100_000
 

@@ -6,7 +6,7 @@ import numpy as np
 from pymoo.algorithms.soo.nonconvex.pso import PSO
 from pymoo.core.problem import Problem
 
-from lightloop.operations import Array
+from lightloop.base.arrays import Array
 from lightloop.sweep.space import Swarm
 
 

@@ -4,11 +4,11 @@ import math
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from lightloop.data import Dataset
+from lightloop.data.sets import Dataset
 from lightloop.errors import InputError, LightloopError
-from lightloop.kinds import estimator_of
-from lightloop.runs import Epoch
+from lightloop.registry import estimator_of
 from lightloop.sweep.space import Point
+from lightloop.training.runs import Epoch
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from typing import Any
 
 from tqdm import tqdm
 
-from lightloop.data import Dataset
+from lightloop.data.sets import Dataset
 from lightloop.sweep.trial import Job, Trial
 
 #: Gives each job's trial as it ends.

@@ -8,16 +8,16 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from lightloop.base.arrays import Array
+from lightloop.base.fields import Ruled, ruled
+from lightloop.base.files import Source
 from lightloop.contract.formats import largest
-from lightloop.data import Source
-from lightloop.device import Device, OpticsKeys
+from lightloop.device.interface import Device, OpticsKeys
 from lightloop.errors import InputError
-from lightloop.operations import Array
-from lightloop.params import as_keywords
-from lightloop.ruled import Ruled, ruled
 from lightloop.settings import LoopSettings, Settings, Stacking
-from lightloop.surrogate import Surrogate
 from lightloop.torch.link import INPUT_RANGE, Link
+from lightloop.training.params import as_keywords
+from lightloop.training.surrogate import Surrogate
 
 _SETTINGS = {
     *(name for group in (LoopSettings, Stacking, Surrogate) for name in group.rules()),

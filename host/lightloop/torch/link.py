@@ -5,15 +5,15 @@ from collections.abc import Mapping
 from copy import copy
 from typing import Any
 
-from lightloop.alignment.bench import Bench
-from lightloop.assembly import build_network
-from lightloop.device import Buffer, Device
+from lightloop.base.arrays import Array
+from lightloop.calibration.session import Bench
+from lightloop.device.interface import Buffer, Device
 from lightloop.errors import InputError
-from lightloop.operations import Array
-from lightloop.params import portable
+from lightloop.reservoir.assembly import build_network
 from lightloop.settings import Settings
-from lightloop.surrogate import take_function
-from lightloop.torch.rule import LayerTrainer
+from lightloop.torch.trainer import LayerTrainer
+from lightloop.training.params import portable
+from lightloop.training.surrogate import take_function
 
 INPUT_RANGE = 4.0  # standard deviations in a full-scale operand
 

@@ -10,9 +10,9 @@ from typing import ClassVar
 
 import numpy as np
 
+from lightloop.base.arrays import Array
+from lightloop.base.fields import Ruled, ruled
 from lightloop.errors import InputError
-from lightloop.operations import Array
-from lightloop.ruled import Ruled, ruled
 from lightloop_sim.fibre.modes import Modes, guided_modes
 
 LIGHT_SPEED = 299_792_458e-12  # m/ps

@@ -9,10 +9,10 @@ from functools import lru_cache
 
 import numpy as np
 
-from lightloop.operations import Array
+from lightloop.base.arrays import Array
 from lightloop_sim.compiled import kernel
 from lightloop_sim.fibre.apparatus import Apparatus, centres
-from lightloop_sim.optics import BYTE_SUM_DEVIATION, centred_byte_sum, scramble
+from lightloop_sim.optics.loop import BYTE_SUM_DEVIATION, centred_byte_sum, scramble
 
 _DARK = np.float32(1e-3)  # read noise, as the share of full scale whose shot noise equals it
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from lightloop.data import load
-from lightloop.operations import Array
+from lightloop.base.arrays import Array
+from lightloop.data.sets import load
 from lightloop_sim.fibre import camera, solver
 from lightloop_sim.fibre.reduced import Fibre
 

@@ -14,7 +14,7 @@ import numpy as np
 from scipy.linalg import eigh_tridiagonal
 from scipy.special import roots_laguerre
 
-from lightloop.operations import Array
+from lightloop.base.arrays import Array
 
 _CELLS = 2000
 _RINGS = 8  # at least, as the modes of a small core are not those of a parabola

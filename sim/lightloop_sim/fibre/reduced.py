@@ -19,13 +19,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from lightloop.checks import as_samples
+from lightloop.base.arrays import Array
+from lightloop.base.checks import as_samples
 from lightloop.errors import InputError
-from lightloop.operations import Array
 from lightloop_sim.compiled import kernel
 from lightloop_sim.fibre import camera, slm
 from lightloop_sim.fibre.apparatus import Apparatus, centres
-from lightloop_sim.optics import cosine
+from lightloop_sim.optics.loop import cosine
 
 MAX_SIDE = 256
 MAX_STAGES = 64  # sections times wavelengths, each of which keeps a matrix

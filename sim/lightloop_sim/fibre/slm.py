@@ -5,10 +5,10 @@ from functools import lru_cache
 
 import numpy as np
 
-from lightloop.operations import Array
+from lightloop.base.arrays import Array
 from lightloop_sim.compiled import kernel
 from lightloop_sim.fibre.apparatus import Apparatus, centres
-from lightloop_sim.optics import cosine
+from lightloop_sim.optics.loop import cosine
 
 _BEAM_POINTS = 1024  # at least this many across the SLM, to integrate over each pixel
 

@@ -13,8 +13,8 @@ from collections.abc import Callable
 import numpy as np
 from scipy import fft
 
+from lightloop.base.arrays import Array
 from lightloop.errors import InputError
-from lightloop.operations import Array
 from lightloop_sim.compiled import kernel
 from lightloop_sim.fibre import camera, slm
 from lightloop_sim.fibre.apparatus import Apparatus

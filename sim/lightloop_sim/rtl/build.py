@@ -11,8 +11,8 @@ from pathlib import Path
 
 import lightloop.contract
 import lightloop_hdl
-from lightloop.board.hwh import hwh
 from lightloop.contract.boards import Board
+from lightloop.contract.hwh import hwh
 from lightloop.errors import DeviceError
 from lightloop_sim.rtl.pins import HEADER
 

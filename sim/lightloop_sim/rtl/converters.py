@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from lightloop.base.arrays import Array
 from lightloop.contract.boards import Core
-from lightloop.operations import Array
 from lightloop_sim.compiled import inlined
-from lightloop_sim.optics import begin, propagate, resting_code
+from lightloop_sim.optics.loop import begin, propagate, resting_code
 
 _SHAPE = "lanes dac_lanes adc_lanes dac_bits adc_bits"
 #: Tests may set these. A free-running loop is never put to rest; it has to settle by itself.

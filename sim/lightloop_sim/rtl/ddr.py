@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from lightloop.base.arrays import Array
 from lightloop.contract.boards import BURST_BEATS, OUTSTANDING, Board
-from lightloop.operations import Array
 from lightloop_sim.compiled import inlined
 
 _REFRESH_INTERVAL, _REFRESH_TIME = 7.8e-6, 260e-9  # tREFI and tRFC of 4 Gbit DDR3 and DDR4

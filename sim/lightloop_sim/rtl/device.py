@@ -4,15 +4,15 @@ from collections.abc import Sequence
 
 from lightloop.board.driver import Driver
 from lightloop.board.overlay import Overlay
-from lightloop.calibration import Calibration
 from lightloop.contract.boards import Board
 from lightloop.contract.registers import SLOW_FULL_SCALE
-from lightloop.operations import Operation
-from lightloop_sim.drifting import OnDriftingBench, Truth
-from lightloop_sim.optics import build_bench
+from lightloop.device.calibration import Calibration
+from lightloop.device.operations import Operation
+from lightloop_sim.optics.drifting import OnDriftingBench, Truth
+from lightloop_sim.optics.loop import build_bench
+from lightloop_sim.optics.truth import Optics
 from lightloop_sim.rtl.build import build
 from lightloop_sim.rtl.zynq import VirtualZynq
-from lightloop_sim.truth import Optics
 
 
 class Rtl(OnDriftingBench, Driver):

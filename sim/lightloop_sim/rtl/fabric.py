@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from lightloop.base.arrays import Array
 from lightloop.contract.boards import Board
 from lightloop.contract.registers import OFFSETS
 from lightloop.errors import DeviceError
-from lightloop.operations import Array
 from lightloop_sim.compiled import kernel
-from lightloop_sim.optics import begin, new_fibre
+from lightloop_sim.optics.loop import begin, new_fibre
 from lightloop_sim.rtl.converters import build_converters, convert
 from lightloop_sim.rtl.ddr import accept, build_ddr, offer
 from lightloop_sim.rtl.pins import PINS

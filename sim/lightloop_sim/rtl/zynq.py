@@ -12,9 +12,9 @@ from pynq.metadata.runtime_metadata_parser import RuntimeMetadataParser
 from pynq.ps import ZU_ARCH, ZYNQ_ARCH
 from pynqmetadata.frontends import Metadata
 
+from lightloop.base.arrays import Array
 from lightloop.contract.boards import Board
 from lightloop.contract.registers import ADDRESS_BITS, WINDOW_ALIGNMENT
-from lightloop.operations import Array
 from lightloop_sim.rtl.fabric import Fabric
 
 _LINE = 32  # bytes in a Cortex-A9's cache line

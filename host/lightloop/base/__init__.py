@@ -1,0 +1,1 @@
+"""What every part uses: arrays, files, checked fields and messages."""

@@ -1,0 +1,56 @@
+"""A short known sequence, whose response shows where the bias is."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+
+from lightloop.base.arrays import Array
+from lightloop.calibration.record import Record
+from lightloop.calibration.signals import charge, fit_cosine
+from lightloop.device.interface import Buffer, Device
+from lightloop.device.operations import Loop, Stream
+from lightloop.errors import DeviceError
+
+_NODES = 2048  # at 24 dB, they give the bias within about 0.003 rad
+_LEAST_EXPLAINED = 0.1  # of the response's variance; noise alone gives 0.001
+
+
+class Pilot:
+    """Evenly spread phases in random order. With no DAC offset, they pass any coupling."""
+
+    def __init__(self, record: Record, device: Device, hold: int, settle: int) -> None:
+        bench, bits = record.calibration, device.board.core.operand_bits
+        self._record, self._device = record, device
+        self._delay = max(round(bench.delay / hold), 1)
+        self._loop = Loop("optical", 1, 0, bits, bits, hold, settle=settle)
+        # The first round trip is fed by the light at rest, and is left out of the fit.
+        order = np.random.default_rng(0).permutation(self._delay + _NODES)
+        self._drive = (order << bits) // len(order) - (1 << bits - 1)
+        reach = math.pi * bench.drive_limit / (2 * bench.v_pi)
+        self._phases = (self._drive * math.tau / 2**bits).clip(-reach, reach)
+        if record.dac_coupling:
+            self._phases -= charge(self._phases, -math.expm1(-hold / record.dac_coupling))
+        self.buffers = dict.fromkeys(("pilot drive", "pilot states"), Buffer((1, len(order)), bits))
+
+    def place(self, arrays: Mapping[str, Array]) -> None:
+        """Take up freshly allocated `buffers`."""
+        self._sent, self.states = (arrays[name] for name in self.buffers)
+        self._device.write(self._sent, self._drive[None])
+
+    def stream(self, key: int) -> Stream:
+        return Stream(self._sent, self.states, self._loop, self._device.calibration.bias, key)
+
+    def bias(self, states: Array) -> float:
+        """The bias at which the pilot gave these states, from -pi to pi."""
+        light = states[0] / self._loop.state_unit
+        if self._record.adc_coupling:
+            light -= light.mean()  # which is zero over a whole turn, and which the ADC cannot see
+        gain, delay = self._record.calibration.feedback_gain, self._delay
+        bias, explained = fit_cosine(self._phases[delay:] + gain * light[:-delay], light[delay:])
+        if explained < _LEAST_EXPLAINED:
+            raise DeviceError(
+                "the light no longer follows the drive; check the laser and the cables "
+                "(lightloop calibrate names the fault), then resume"
+            )
+        return bias

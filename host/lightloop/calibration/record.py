@@ -1,0 +1,97 @@
+"""What a calibration found, and the file that keeps it."""
+
+import json
+import math
+from dataclasses import asdict, dataclass, fields
+from pathlib import Path
+from typing import Any
+
+from lightloop.base.files import replacing
+from lightloop.device.calibration import Calibration
+from lightloop.errors import InputError
+
+FORMAT, VERSION = "lightloop-calibration", 1
+DEFAULT_RECORD = Path("calibration.json")
+MOST_BYTES = 1 << 16
+
+
+@dataclass(frozen=True)
+class Record:
+    """It holds for one load of the bitstream. None stands for an effect too small to see."""
+
+    calibration: Calibration
+    load_id: str
+    rise: int  # samples after the impulse's peak until a step has settled to 90 %
+    bandwidth: float | None  # the -3 dB point, as a share of the sample rate
+    dac_coupling: float | None  # a capacitor's time constant, in samples
+    adc_coupling: float | None
+
+    @property
+    def g_sign(self) -> int:
+        """The sign that g would lack if the ADC's reading were taken for the light."""
+        return 1 if self.calibration.adc_gain > 0 else -1
+
+    def __str__(self) -> str:
+        c = self.calibration
+        loop = f"delay {c.delay}, gain {c.feedback_gain:.3f}" if c.feedback_gain else "no loop"
+        return (
+            f"latency {c.latency}, {loop}, V-pi {c.v_pi:.4f}, bias {c.bias:.3f} rad, "
+            f"SNR {c.snr_db:.1f} dB, sign of g {self.g_sign:+}"
+        )
+
+    def values(self) -> dict[str, Any]:
+        flat = asdict(self)
+        return {**flat.pop("calibration"), "g_sign": self.g_sign, **flat}
+
+    @classmethod
+    def of(cls, values: dict[str, Any]) -> "Record":
+        """The inverse of `values`. Raises ValueError with the cause."""
+        bench, rest = fields(Calibration), fields(cls)[1:]
+        for field in (*bench, *rest):
+            if field.name not in values:
+                raise ValueError(f"{field.name} is missing")
+            if not _has_type(values[field.name], field.type):
+                raise ValueError(f"{field.name} cannot be {values[field.name]!r:.40}")
+        calibration = Calibration(**{field.name: values[field.name] for field in bench})
+        return cls(calibration, **{field.name: values[field.name] for field in rest})
+
+
+def write_record(path: Path, record: Record) -> None:
+    contents = {"format": FORMAT, "version": VERSION, **record.values()}
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with replacing(path) as file:
+        file.write(json.dumps(contents, indent=2).encode() + b"\n")
+
+
+def read_record(path: Path) -> Record:
+    remedy = "choose another file, or remove this one and run lightloop calibrate"
+    if not path.is_file():
+        raise InputError(f"{path} is not a file; name one that lightloop calibrate wrote")
+    try:
+        values = json.loads(path.read_bytes()) if path.stat().st_size <= MOST_BYTES else None
+    except (ValueError, RecursionError):
+        values = None
+    if not isinstance(values, dict) or values.get("format") != FORMAT:
+        raise InputError(f"{path} is damaged or not a calibration record; {remedy}")
+    if values.get("version") != VERSION:
+        raise InputError(
+            f"{path} has format {values.get('version')!r}, and this Lightloop reads {VERSION}; "
+            + remedy
+        )
+    try:
+        return Record.of(values)
+    except ValueError as error:
+        raise InputError(f"the record {path} is damaged ({error}); {remedy}") from error
+
+
+def default_record() -> Record | None:
+    """The one in the working folder, where `lightloop calibrate` puts it."""
+    return read_record(DEFAULT_RECORD) if DEFAULT_RECORD.exists() else None
+
+
+def _has_type(value: Any, kind: Any) -> bool:
+    if isinstance(value, bool):
+        return False
+    if isinstance(value, int):
+        return abs(value) < 2**31 and (kind is int or isinstance(0.0, kind))
+    return isinstance(value, kind) and (not isinstance(value, float) or math.isfinite(value))

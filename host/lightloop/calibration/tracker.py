@@ -1,0 +1,147 @@
+"""Holds the modulator at each sequence's working point while its bias drifts."""
+
+import logging
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from lightloop.base.arrays import Array
+from lightloop.calibration.actuator import Supply
+from lightloop.calibration.pilot import Pilot
+from lightloop.calibration.record import Record
+from lightloop.device.interface import Buffer, Device
+from lightloop.device.operations import Operation, Stream
+from lightloop.device.wrappers import Delegating
+from lightloop.settings import LoopSettings
+
+_DEAD_BAND = 0.02  # radians; a supply is not moved, and waited for, to correct less
+_TOLERATED = 0.1  # radians of error in one batch
+_RESERVED = 4096  # bytes, for aligning the pilot's arrays
+
+
+@dataclass
+class Drift:
+    """All that a tracker remembers. The modulator's bias is `bias` + `span` x `level`."""
+
+    bias: float
+    span: float = 0.0
+    level: float = 0.0
+    pilots: int = 0
+    corrected: float = 0.0  # the sum of all corrections, in radians
+    largest_error: float = 0.0  # that a batch has met
+
+
+class Tracker(Delegating):
+    """A device around another. A pilot rides in each list that streams, and is read with the next
+    results, so tracking costs no doorbell and no round trip. Without a `supply`, the DAC's offset
+    makes the corrections.
+    """
+
+    def __init__(
+        self, device: Device, record: Record, settings: LoopSettings, supply: Supply | None
+    ) -> None:
+        super().__init__(device)
+        self.calibration = record.calibration
+        assert settings.hold
+        self.device, self.drift = device, Drift(record.calibration.bias)
+        self.record, self.tracks, self._supply = record, settings.track, supply
+        self._pilot = Pilot(record, device, settings.hold, settings.settle)
+        pilot_bytes = sum(2 * math.prod(shape) for shape, _ in self._pilot.buffers.values())
+        self.capacity, self.slices = device.capacity - pilot_bytes - _RESERVED, device.slices
+        self._running = self._pilot_waiting = False
+        self.allocate({})
+
+    def acquire(self) -> None:
+        """Find the bias afresh, and how far the supply moves it."""
+        drift = self.drift
+        if self._supply:
+            drift.span = self._supply.measure_span(self._bias_at)
+        self.catch_up()
+        drift.corrected = 0.0
+
+    def restore(self, drift: Drift) -> None:
+        self.drift = drift
+        self._move(drift.level)
+
+    def catch_up(self) -> None:
+        """Send the pilot alone, after a pause in which the bias may have gone anywhere."""
+        self._correct(self._bias_at(None))
+
+    def allocate(self, buffers: Mapping[str, Buffer]) -> dict[str, Array]:
+        # The pilot comes first, among what the host touches.
+        arrays = self.device.allocate({**self._pilot.buffers, **buffers})
+        self._pilot.place(arrays)
+        self._pilot_waiting = False
+        return {name: arrays[name] for name in buffers}
+
+    def run(self, operations: Sequence[Operation]) -> None:
+        start, phase = 0, None
+        for index, op in enumerate(operations):
+            if isinstance(op, Stream) and op.loop.mode != "emulated":
+                if self._supply and phase not in (None, op.phase):
+                    self._run_at(phase, operations[start:index])  # it cannot move within a list
+                    start = index
+                phase = op.phase
+        self._run_at(phase, operations[start:])
+
+    def read(self, *arrays: Array) -> Sequence[Array]:
+        waiting, self._running, self._pilot_waiting = self._pilot_waiting, False, False
+        if not waiting:
+            return self.device.read(*arrays)
+        *contents, states = self.device.read(*arrays, self._pilot.states)
+        error = abs(self._correct(self._pilot.bias(states)))
+        if error > _TOLERATED >= self.drift.largest_error:
+            logging.getLogger("lightloop").warning(
+                f"the bias was off by {error:.2f} rad in one batch; use a smaller batch, "
+                "or a longer settling time"
+            )
+        self.drift.largest_error = max(self.drift.largest_error, error)
+        return contents
+
+    def write(self, array: Array, values: Array) -> None:
+        self.device.write(array, values)
+
+    def close(self) -> None:
+        self.device.close()
+
+    @property
+    def bias(self) -> float:
+        """The modulator's, as far as is known."""
+        return self.drift.bias + self.drift.span * self.drift.level
+
+    def _run_at(self, phase: float | None, operations: Sequence[Operation]) -> None:
+        if phase is not None:
+            drift = self.drift
+            if self._supply and abs(math.remainder(phase - self.bias, math.tau)) > _DEAD_BAND:
+                level = self._supply.level_for(phase - drift.bias, drift.span, drift.level)
+                self._move(level)
+            self.device.set_calibration(replace(self.calibration, bias=self.bias))
+            if self.tracks:
+                operations, self._pilot_waiting = [*operations, self._next_pilot()], True
+        self.device.run(operations)
+        self._running = True
+
+    def _move(self, level: float) -> None:
+        if self._supply:
+            if self._running and self._supply.is_callback:
+                self.device.read()  # a distant device may still be streaming at the old level
+            self._supply.move(level)
+            self.drift.level, self._pilot_waiting = level, False
+
+    def _bias_at(self, level: float | None) -> float:
+        if level is not None:
+            self._move(level)
+        self.device.set_calibration(self.calibration)
+        self.device.run([self._next_pilot()])
+        self._running = self._pilot_waiting = False
+        return self._pilot.bias(self.device.read(self._pilot.states)[0])
+
+    def _next_pilot(self) -> Stream:
+        self.drift.pilots += 1
+        return self._pilot.stream(self.drift.pilots)
+
+    def _correct(self, measured: float) -> float:
+        error = math.remainder(measured - self.bias, math.tau)
+        self.drift.bias += error
+        self.drift.corrected += error
+        return error

@@ -1,0 +1,1 @@
+"""Data sets and users' files, and their scaling and augmentation."""

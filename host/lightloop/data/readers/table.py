@@ -1,0 +1,119 @@
+"""CSV and TSV tables, read a block at a time."""
+
+import logging
+import re
+from array import array
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import count, islice, zip_longest
+from pathlib import Path
+
+import numpy as np
+
+from lightloop.base.arrays import Array
+from lightloop.data.readers.cells import Cells, is_measurement, number
+from lightloop.data.readers.common import listed, require_size
+from lightloop.data.readers.sheet import Sheet, find_sheet, fold, is_number
+from lightloop.errors import InputError
+
+_BLOCK = 1 << 11  # cells at a time
+_ASIDE = re.compile(r"(?i)unnamed: \d+|index|idx|(sample.?)?id|(note|remark|comment)s?")
+_AXIS = re.compile(
+    r"X|(?i:(t|time|timestamp|date|datetime|seconds?|x-axis|sample|step|row|no|nr)"
+    r"([\W_]+([fpnuµm]?s|sec|seconds|utc)?\W*)?)"
+)
+
+
+def read_table(path: Path, target: str | None, columns: Sequence[str] | None) -> dict[str, Array]:
+    """`x` and its `columns`, which default to all that hold inputs; and the `target` as `y`."""
+    asked = [] if target is None else [target]
+    sheet = find_sheet(path, [*(columns or ()), *asked])
+    targets, cells = _find(sheet, asked), Cells(sheet)
+    names, empty = (columns, []) if columns else _choose_inputs(sheet, targets)
+    inputs = _find(sheet, names)
+    # Labels are kept as codes until the last one has shown whether they all are numbers.
+    measured = any(is_measurement(sheet.column(index)) for index in targets)
+    x, y = array("d"), array("d" if measured else "i")
+    rows, codes = 0, defaultdict[str, int](count().__next__)
+    for block in _blocks(sheet, empty):
+        rows += len(block[0])
+        require_size(path, 8 * rows * (len(inputs) + len(targets)))
+        x.frombytes(cells.numbers({index: block[index] for index in inputs}).tobytes())
+        for index in targets:
+            if measured:
+                y.frombytes(cells.numbers({index: block[index]}).tobytes())
+            else:
+                y.extend(map(codes.__getitem__, block[index]))
+    if not rows:
+        raise InputError(f"{path} has no rows below its names; give at least one")
+    arrays = {"x": np.asarray(x).reshape(rows, len(inputs)), "columns": np.array(names, str)}
+    for index in targets:
+        values = np.asarray(y)
+        arrays["y"] = values if measured else cells.labels(index, list(codes), rows)[values]
+    cells.require_certain()
+    return arrays
+
+
+def _find(sheet: Sheet, names: Sequence[str]) -> list[int]:
+    """Each name's column: the one spelt the same, or else the one that differs only in case."""
+    exact, alike = defaultdict(list), defaultdict(list)
+    for index, name in enumerate(sheet.names):
+        exact[name].append(index)
+        alike[fold(name)].append(index)
+    found = []
+    for name in names:
+        # A column that another name asks for exactly cannot stand in.
+        matches = exact[name] or [at for at in alike[fold(name)] if sheet.names[at] not in names]
+        if not matches:
+            raise InputError(f"{sheet.path} has no column {name!r}; it has {listed(sheet.names)}")
+        if len(matches) > 1:
+            raise InputError(f"{sheet.path} has {len(matches)} columns named {name!r}; rename them")
+        found += matches
+    return found
+
+
+def _choose_inputs(sheet: Sheet, targets: list[int]) -> tuple[list[str], list[int]]:
+    """Their names, and the columns that are passed over only because they begin empty."""
+    inputs, empty, aside = [], [], []
+    for index, name in enumerate(sheet.names):
+        cells = sheet.column(index)
+        if index in targets or (index, name) == (0, ""):
+            continue
+        # An index or a time axis would tell a network where in the file a row is.
+        if _ASIDE.fullmatch(name) or (_AXIS.fullmatch(name) and _is_axis(cells)):
+            aside.append(name)
+        elif any(cells):
+            inputs.append(name)
+        else:
+            empty.append(index)
+    if not inputs:
+        raise InputError(f"{sheet.path} has no inputs besides target, index and time; add a column")
+    if aside:
+        logging.getLogger("lightloop").warning(
+            f"no input, as index, time or notes: {listed(aside)}"
+        )
+    return inputs, empty
+
+
+def _is_axis(cells: list[str]) -> bool:
+    """Text, such as dates, or rising numbers."""
+    values = [number(cell) for cell in cells if is_number(cell)]
+    return not values or (values == sorted(values) and values[0] < values[-1])
+
+
+def _blocks(sheet: Sheet, empty: list[int]) -> Iterator[list[tuple[str, ...]]]:
+    """Some rows at a time, as columns. Those that began `empty` must stay so."""
+    rows, named = sheet.rows(), len(sheet.names)
+    while numbered := list(islice(rows, _BLOCK // named + 16)):
+        for line, row in numbered:
+            if len(row) != named and (len(row) < sheet.width or "".join(row[named:]).strip()):
+                raise InputError(
+                    f"the cells in line {line} of {sheet.path} do not match the names "
+                    f"({len(row)} for {named}); correct it, and keep separators out of numbers"
+                )
+        block = list(islice(zip_longest(*(row for _, row in numbered), fillvalue=""), named))
+        block += [("",) * len(numbered)] * (named - len(block))
+        for index in empty:
+            if cell := next(filter(str.strip, block[index]), ""):
+                raise sheet.refusal(index, cell, "but is empty above; fill or remove the column")
+        yield block

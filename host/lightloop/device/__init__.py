@@ -1,0 +1,1 @@
+"""The seam between learning rules and whatever runs them: three operations on arrays."""

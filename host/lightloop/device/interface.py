@@ -1,0 +1,143 @@
+"""What a device must do, and how one is opened by name."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from importlib.metadata import entry_points
+from inspect import signature
+from typing import NamedTuple
+
+import numpy as np
+
+from lightloop.base.arrays import Array
+from lightloop.contract.boards import Board
+from lightloop.contract.formats import element_bytes
+from lightloop.device.calibration import Calibration
+from lightloop.device.operations import Operation
+from lightloop.errors import DeviceError, InputError, needs_extra
+from lightloop.training.optimiser import Coefficients, Parameter, adamw
+
+_CACHED_ELEMENTS = 8192  # so that NumPy's temporaries stay in a Cortex-A9's cache
+
+#: The keys of an `--optics` file. Only a simulated device may look at their values.
+OpticsKeys = Mapping[str, bool | int | float | str]
+
+
+class Buffer(NamedTuple):
+    """An array to allocate."""
+
+    shape: tuple[int, ...]
+    bits: int
+
+
+class Device(ABC):
+    """Holds arrays and runs operations on them.
+
+    The arrays are NumPy views, so they slice, reshape and transpose freely. Their contents must
+    pass through `write` and `read`, because the memory behind them may be cached or far away.
+    Calls take effect in order, and those that return nothing may be put off until the next `read`.
+    Drift tracking calls `set_calibration` or `set_slow_output` in every batch.
+    """
+
+    #: Bytes that `allocate` can provide.
+    capacity: int
+    #: Independent slices of a batch that keep this device's engines busy.
+    slices = 1
+    #: What sequences go through. Weights that were trained on one kind mean nothing on another.
+    physics = "modulator"
+    #: Whether sequences can go through converters, real or modelled.
+    has_optics = True
+    #: Whether the bench has to be measured. If not, `calibration` is true or does not matter.
+    needs_calibration = False
+    #: Names this load of the bitstream, or this modelled bench. A record holds for one load.
+    load_id = ""
+    #: Whether `set_slow_output` reaches a connector.
+    has_slow_output = False
+
+    def __init__(self, board: Board, calibration: Calibration) -> None:
+        self.board = board
+        self.calibration = calibration
+
+    @abstractmethod
+    def allocate(self, buffers: Mapping[str, Buffer]) -> dict[str, Array]:
+        """Zeroed arrays, which replace all that were allocated before."""
+
+    @abstractmethod
+    def run(self, operations: Sequence[Operation]) -> None:
+        """Do these, with the result of doing them in order."""
+
+    def dtype(self, bits: int) -> "np.dtype[np.generic]":
+        return np.dtype(f"i{element_bytes(bits)}")
+
+    def quantise(self, values: Array, scale: float) -> Array:
+        """values x scale as operands; the caller keeps them within range."""
+        scaled = np.asarray(values, np.float32) * np.float32(scale)
+        rounded: Array = np.rint(scaled, out=scaled)
+        return rounded.astype(self.dtype(self.board.core.operand_bits))
+
+    def write(self, array: Array, values: Array) -> None:
+        array[...] = values
+
+    def read(self, *arrays: Array) -> Sequence[Array]:
+        """The contents of these arrays, valid until the next `run`."""
+        return arrays
+
+    def update(self, parameter: Parameter, sums: Array, coefficients: Coefficients) -> float:
+        """Take an AdamW step along gradient sums that were read; return the largest |weight|."""
+        flat = [a.reshape(-1) for a in (parameter.weights, parameter.mean, parameter.square, sums)]
+        peak = 0.0
+        for start in range(0, sums.size, _CACHED_ELEMENTS):
+            w, m, v, s = (array[start : start + _CACHED_ELEMENTS] for array in flat)
+            w[:], m[:], v[:] = adamw(w, m, v, s.astype(np.float32), coefficients)
+            peak = max(peak, float(np.abs(w).max()))
+        return peak
+
+    def set_calibration(self, calibration: Calibration) -> None:
+        """Believe this from now on, its drive limit and safe level included."""
+        self.calibration = calibration
+
+    def set_slow_output(self, level: float, settling: float) -> None:
+        """Move the slow output to `level`, 0 to 1 of its range, and wait `settling` seconds."""
+        raise InputError("this device has no slow output; move the bias with a callback")
+
+    def clock(self) -> int | None:
+        """The samples streamed through a modelled bench, which its drift follows; else None."""
+        return None
+
+    def set_clock(self, samples: int) -> None:
+        """Take a modelled bench to a time that `clock` gave, with its slow output settled."""
+        raise InputError("only a modelled bench has a clock to set")
+
+    def __deepcopy__(self, memo: dict[int, object]) -> "Device":
+        """There is one bench, however many copies are made of what uses it."""
+        return self
+
+    def close(self) -> None:  # noqa: B027 (most devices hold nothing)
+        """Release the hardware."""
+
+
+def open_device(
+    name: str, board: Board, calibration: Calibration, optics: OpticsKeys | None = None
+) -> Device:
+    """Open `name` or `name:argument`, from the `lightloop.devices` entry points.
+
+    `optics`, if given, goes to the opener as a keyword.
+    """
+    kind, *argument = name.split(":", 1)
+    known = entry_points(group="lightloop.devices")
+    if kind not in known.names:
+        raise InputError(f"unknown device {kind!r}; choose from {', '.join(sorted(known.names))}")
+    try:
+        opener = known[kind].load()
+        try:
+            signature(opener).bind(board, calibration, *argument)
+        except TypeError as error:
+            raise InputError(f"device {name!r} is misspelt: {error} for {kind!r}") from error
+        keywords = {} if optics is None else {"optics": optics}
+        if keywords and "optics" not in signature(opener).parameters:
+            raise InputError(
+                f"device {kind!r} has no modelled bench; leave optics out, or choose model or rtl"
+            )
+        device: Device = opener(board, calibration, *argument, **keywords)
+    except ModuleNotFoundError as error:
+        raise DeviceError(needs_extra(f"device {kind!r}", error, "rtl")) from error
+    return device

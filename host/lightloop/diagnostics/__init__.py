@@ -1,0 +1,1 @@
+"""Checks of the gateware against the twin, and counts of its cycles."""

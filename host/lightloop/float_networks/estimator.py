@@ -1,0 +1,138 @@
+"""The float32 networks, as users meet them."""
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from lightloop.base.arrays import Array
+from lightloop.data.scaling import Scaling
+from lightloop.errors import InputError
+from lightloop.float_networks.activations import Activation, activation, noisy
+from lightloop.float_networks.networks import Plan
+from lightloop.float_networks.rules import Stack
+from lightloop.float_networks.settings import FloatSettings
+from lightloop.training.classifier import Classifier
+from lightloop.training.epochs import Update, split_validation, suit_count, train_epochs
+from lightloop.training.estimator import Examples
+from lightloop.training.losses import Figures, classified, softmax
+from lightloop.training.runs import Epoch, Run
+from lightloop.training.surrogate import Function, eta, take_function
+
+_PROBE = 256  # the most training samples that angles are measured on
+_PART = 1 << 21  # states that prediction holds at a time
+
+
+class FloatNetwork(Classifier[FloatSettings]):
+    """A dense network, deep ELM, general reservoir or Mach-Zehnder mesh, simulated on the host.
+
+    The keywords are the fields of `FloatSettings`. `g_function` may also be a callable.
+
+        net = FloatNetwork(network="dense", rule="adfa", g_shape="triangle", angles=True)
+        net.fit(x_train, y_train)
+        print(net.score(x_test, y_test), net.run.history[-1].measures)
+    """
+
+    kind, settings_type = "float", FloatSettings
+    layout = ("network", "nodes", "layers", "rule", "activation", "activation_seed", "gain")
+    _built: tuple[Plan, Stack] | None = None
+
+    def __init__(self, *, progress: bool = True, **settings: Any) -> None:
+        if "device" in settings:
+            raise InputError("this network is simulated on the host; leave device out")
+        super().__init__(progress=progress, **settings)
+        self._own_g = take_function(self._given)
+
+    @classmethod
+    def claims(cls, settings: Mapping[str, Any], data: str) -> bool:
+        return "network" in settings
+
+    @property
+    def activation(self) -> Activation:
+        """f and its derivative."""
+        settings = self._chosen()
+        return activation(settings.activation or "", settings.activation_seed)
+
+    @property
+    def g(self) -> Function:
+        """What the rule uses for the derivative of f."""
+        return self._chosen().surrogate(self.activation.derivative, self._own_g)
+
+    @property
+    def eta(self) -> float:
+        """The correlation of g with the derivative of f (eq. 11). It needs no training."""
+        return eta(self.activation.derivative, self.g)
+
+    def close(self) -> None:
+        self._built = None
+
+    def _chosen(self) -> FloatSettings:
+        return self._run.settings if self._run else self.settings.chosen()
+
+    def _start(self, examples: Examples) -> None:
+        grids, _, classes = examples
+        settings = suit_count(self.settings.chosen(), len(grids), self._given)
+        settings.surrogate(np.cos, self._own_g)  # refuses a custom g that was not given
+        plan = Plan(settings, grids.shape[1:], len(classes))
+        plan.require_feasible(len(grids))
+        self._run = Run(self.kind, settings, Scaling.of(grids), classes, *plan.initial())
+
+    def _epochs(self, examples: Examples) -> Iterator[Epoch]:
+        (grids, labels, _), settings, (_, stack) = examples, self.run.settings, self._build()
+        (f, derivative), g = self.activation, self.g
+        held_out, kept = split_validation(len(labels), settings)
+
+        def step(update: Update) -> Figures:
+            rough_f, rough_g = (noisy(each, settings.noise, update.random) for each in (f, g))
+            figures, error = self._classify(grids[update.samples], labels[update.samples], rough_f)
+            stack.learn(error.T, rough_g, update, settings.decay)
+            return figures
+
+        def diagnose() -> Figures:
+            random = np.random.default_rng([settings.seed, 4])
+            rough_f, rough_g = (noisy(each, settings.noise, random) for each in (f, g))
+            probe = kept[: min(_PROBE, settings.batch)]
+            _, error = self._classify(grids[probe], labels[probe], rough_f)
+            angles = stack.angles(error.T, rough_g, derivative)
+            return {
+                "eta": self.eta,
+                **{f"eta/{each.name}": eta(derivative, g, each.drive) for each in stack.hidden()},
+                **{f"angle/{name}": angle for name, angle in angles.items()},
+            }
+
+        def assess() -> Figures:
+            if not all(np.isfinite(each.weights.sum()) for each in stack.parameters.values()):
+                raise InputError("training diverged; use a bounded g, or a lower gain or rate")
+            figures = diagnose() if settings.angles else {}
+            if len(held_out):
+                guesses = self._scores(grids[held_out]).argmax(axis=1)
+                figures["validation_accuracy"] = float((guesses == labels[held_out]).mean())
+            return figures
+
+        return train_epochs(settings, kept, step, assess, len(self.run.history), self.progress)
+
+    def _classify(self, grids: Array, labels: Array, f: Function) -> tuple[Figures, Array]:
+        """A batch's figures, and the gradient of its cross-entropy in the scores."""
+        error = softmax(self._forward(grids, f))
+        figures = classified(error, labels)
+        error[np.arange(len(labels)), labels] -= 1
+        return figures, error
+
+    def _scores(self, grids: Array) -> Array:
+        settings, (plan, _) = self.run.settings, self._build()
+        f = noisy(self.activation.f, settings.noise, np.random.default_rng([settings.seed, 3]))
+        parts = math.ceil(len(grids) * (plan.states + grids[0].size) / _PART)
+        pieces = np.array_split(grids, min(parts, len(grids)))
+        return np.concatenate([self._forward(piece, f) for piece in pieces])
+
+    def _forward(self, grids: Array, f: Function) -> Array:
+        plan, stack = self._build()
+        return stack.forward(plan.feed(self.run.scaling.standardise(grids)), f).T
+
+    def _build(self) -> tuple[Plan, Stack]:
+        if self._built is None:
+            run = self.run
+            plan = Plan(run.settings, run.scaling.shape, len(run.classes))
+            self._built = plan, plan.stack(run.parameters, run.fixed)
+        return self._built

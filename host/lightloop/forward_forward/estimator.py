@@ -1,0 +1,152 @@
+"""Forward-Forward, as users meet it."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from lightloop.base.arrays import Array, split
+from lightloop.base.files import Source
+from lightloop.base.imported import imported
+from lightloop.data.scaling import Scaling
+from lightloop.device.interface import Device
+from lightloop.errors import InputError
+from lightloop.forward_forward.greedy import train_stack
+from lightloop.forward_forward.readout import MAX_FEATURES, features, scores
+from lightloop.forward_forward.settings import ForwardSettings, require_used, suit_data
+from lightloop.forward_forward.stack import PART, Stack
+from lightloop.forward_forward.transforms import (
+    Function,
+    through_fibre,
+    through_function,
+    through_loop,
+)
+from lightloop.settings import LoopSettings
+from lightloop.training.classifier import Classifier
+from lightloop.training.estimator import Examples, OnDevice
+from lightloop.training.runs import Epoch, Run
+
+MAX_HELD = 8 << 30  # bytes of what the physics returned, which training keeps
+
+_BENCH = ("optics", "calibration", "set_bias")
+
+
+class ForwardForward(Classifier[ForwardSettings], OnDevice[ForwardSettings]):
+    """A classifier of layers that each learn from a local loss, with physics between them.
+
+    The keywords are the fields of `ForwardSettings`, and those of `OnDevice`. `transform` may
+    also be a function from frames between 0 and 1, of shape (frames, rows, columns), to what the
+    detector saw of each. It is not saved: give it to `load` again.
+
+        net = ForwardForward(preset="best").fit(x_train, y_train)
+        print(net.score(x_test, y_test))
+    """
+
+    kind, settings_type = "forward-forward", ForwardSettings
+    layout = (
+        *("layers", "layer", "nodes", "widen", "kernel", "dilation", "pool", "affine"),
+        *("goodness", "readout_layers", "transform", "depth", "pulse_energy"),
+    )
+
+    def __init__(self, *, transform: str | Function | None = None, **keywords: Any) -> None:
+        named = keywords.pop("transform_function", None)
+        self._function = transform if callable(transform) else imported(named)
+        if self._function is not None:
+            if not callable(self._function) or (named and transform not in (None, "function")):
+                raise InputError("give one transform: by name, or as a function of frames")
+            transform = "function"
+        super().__init__(transform=transform, **keywords)
+
+    @classmethod
+    def claims(cls, settings: Mapping[str, Any], data: str) -> bool:
+        return settings.get("rule") == "ff"
+
+    @classmethod
+    def load(
+        cls, folder: Source, device: str | Device | None = None, **bench: Any
+    ) -> "ForwardForward":
+        net = super().load(folder, device, **bench)
+        require_used(net.settings, bench)
+        return net
+
+    def size(self) -> tuple[int, int]:
+        """The trained parameters, and the digital multiplies and adds for one prediction."""
+        run, stack = self.run, self._stack()
+        maps = stack.through(np.zeros((1, *run.scaling.shape)), "trial")[:-1]
+        operations = sum(
+            stack.layer(index, each)[0].operations() for index, each in enumerate(maps)
+        )
+        readout, weights = self._readout(), sum(p.weights.size for p in run.parameters.values())
+        return weights + readout.size, operations + 2 * readout[:-1].size
+
+    def _start(self, examples: Examples) -> None:
+        grids, _, classes = examples
+        on_model = self.device == "model"
+        settings = suit_data(
+            ({} if on_model else {"transform": "loop"}) | self._given, grids.shape[1:]
+        )
+        if not int(len(grids) * settings.validation):
+            raise InputError(
+                f"none of {len(grids)} samples would be held out to choose the readout's "
+                "strength; raise validation, or give more samples"
+            )
+        scaling, physics = Scaling.of(grids), str(settings.transform)
+        if settings.transform == "loop":
+            # The loop's default length follows its nodes, which here count kernels.
+            connected, device = self._connect(replace(settings, nodes=LoopSettings.nodes))
+            settings = replace(connected, nodes=settings.nodes)
+            physics = device.physics
+        scales = {"scales": np.ones(settings.layers, np.float32)}
+        self._run = Run(self.kind, settings, scaling, classes, {}, scales, physics=physics)
+        self._try_out(grids)
+
+    def _try_out(self, grids: Array) -> None:
+        """Send one sample through, to find the sizes and refuse them before any training."""
+        settings, maps = self.run.settings, self._stack().through(grids[:1], "trial")
+        if (read := self._read(maps).size) > MAX_FEATURES:
+            raise InputError(
+                f"the readout would see {read:,} features, and the most is {MAX_FEATURES:,}; "
+                "use fewer nodes or readout_layers, or a larger pool"
+            )
+        variants = 1 if settings.goodness == "classes" else 3
+        if (held := len(grids) * variants * sum(each.nbytes for each in maps)) > MAX_HELD:
+            raise InputError(
+                f"training would hold {held >> 30} GiB of features, and the most is "
+                f"{MAX_HELD >> 30}; use fewer samples or nodes, or a larger pool"
+            )
+
+    def _epochs(self, examples: Examples) -> Iterator[Epoch]:
+        grids, labels, _ = examples
+        return train_stack(self.run, self._stack(), grids, labels, self.progress)
+
+    def _scores(self, grids: Array) -> Array:
+        readout, stack = self._readout(), self._stack()
+        self._bench.catch_up()
+        parts = (stack.through(grids[p], "prediction", p.start) for p in split(len(grids), PART))
+        return np.concatenate([scores(self._read(maps), readout) for maps in parts])
+
+    def _read(self, maps: list[Array]) -> Array:
+        return features(maps[1:][-self.run.settings.readout_layers :])
+
+    def _readout(self) -> Array:
+        if "readout" not in self.run.fixed:
+            raise InputError("this run has no readout yet, since training stopped; resume it")
+        return self.run.fixed["readout"]
+
+    def _stack(self) -> Stack:
+        run, name = self.run, self.run.settings.transform
+        if name == "loop":
+            return Stack(run, through_loop(run.settings, self._device()))
+        if self.device != "model" or any(self._params.get(key) for key in _BENCH):
+            raise InputError(
+                f"transform {name} uses no device or bench; set it to loop, or leave those out"
+            )
+        if name != "function":
+            return Stack(run, through_fibre(run.settings) if name == "fibre" else None)
+        if self._function is None:
+            raise InputError(
+                "this network needs your function; give it as transform, "
+                "or as --transform-function MODULE:FUNCTION"
+            )
+        return Stack(run, through_function(self._function))

@@ -1,0 +1,96 @@
+"""The physics between layers. No rule knows more of it than what comes out."""
+
+import math
+from collections.abc import Callable
+from importlib.metadata import entry_points
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from lightloop.base.arrays import Array, split
+from lightloop.contract.formats import largest
+from lightloop.device.interface import Buffer, Device
+from lightloop.device.operations import Stream
+from lightloop.errors import DeviceError
+from lightloop.forward_forward.settings import ForwardSettings
+from lightloop.reservoir.assembly import loop_of
+from lightloop.reservoir.trainer import COSINE
+
+#: From maps between 0 and 1, to maps. A key and the first one's number fix modelled noise.
+Transform = Callable[[Array, int, int], Array]
+#: A user's transform, from frames with the shape (frames, rows, columns) to a picture for each.
+Function = Callable[[Array], ArrayLike]
+
+
+def through_fibre(settings: ForwardSettings) -> Transform:
+    """Each channel is a frame on the fibre's spatial light modulator."""
+    given = {name: vars(settings)[name] for name in ("depth", "pulse_energy")}
+    try:
+        model = entry_points(group="lightloop.transforms")["fibre"].load()
+    except ModuleNotFoundError as error:
+        raise DeviceError(
+            f"the modelled fibre needs the package {error.name}; "
+            "train on a PC, or set transform to loop"
+        ) from error
+    fibre = model(**{name: value for name, value in given.items() if value is not None})
+
+    def transform(maps: Array, key: int, first: int) -> Array:
+        # The model works in blocks of frames, and is quickest from a round number.
+        return _by_frame(maps, lambda frames: fibre(frames, (key << 10) + first * maps.shape[1]))
+
+    return transform
+
+
+def through_function(function: Function) -> Transform:
+    def pictures(frames: Array) -> Array:
+        try:
+            result = np.asarray(function(frames))
+        except Exception as error:
+            raise DeviceError(
+                f"the transform raised {type(error).__name__}: {error}; fix it, then resume"
+            ) from error
+        if result.dtype.kind not in "biuf" or result.ndim not in (2, 3) or not result.size:
+            raise DeviceError(
+                f"the transform gave {result.dtype.name} of shape {result.shape}; "
+                "return a real picture, or a row of readings, for each frame"
+            )
+        if len(result) != len(frames) or not np.isfinite(result).all():
+            raise DeviceError(
+                f"the transform must give finite values for each of its {len(frames)} frames"
+            )
+        return result.astype(np.float32)
+
+    return lambda maps, key, first: _by_frame(maps, pictures)
+
+
+def through_loop(settings: ForwardSettings, device: Device) -> Transform:
+    """Each sample's values stream as nodes, in reading order, about the working point."""
+    assert settings.phase is not None and settings.depth
+    loop, phase, group = loop_of(settings, device.board), settings.phase, settings.group
+    per_value = settings.depth / math.pi * largest(loop.drive_bits)
+    table = device.quantise(COSINE, loop.state_unit)
+
+    def transform(maps: Array, key: int, first: int) -> Array:
+        steps = maps.reshape(len(maps), -1, maps.shape[-1])
+        each = 2 * group * steps[0].size * table.itemsize
+        groups = min(math.ceil(len(maps) / group), max(device.capacity // 2 // each, 1))
+        signal = Buffer((groups * group, *steps.shape[1:]), loop.drive_bits)
+        cosine, drive, states = device.allocate(
+            {"cosine": Buffer(table.shape, loop.state_bits), "drive": signal, "states": signal}
+        ).values()
+        device.write(cosine, table)
+        light = np.empty(steps.shape, np.float32)
+        for part in split(len(maps), len(drive)):
+            count, rows = part.stop - part.start, math.ceil((part.stop - part.start) / group)
+            device.write(drive[:count], device.quantise(steps[part] - 0.5, per_value))
+            sent, captured = (array.reshape(groups, -1)[:rows] for array in (drive, states))
+            device.run([Stream(sent, captured, loop, phase, key + first + part.start, cosine)])
+            light[part] = device.read(states[:count])[0]
+        return light.reshape(maps.shape)
+
+    return transform
+
+
+def _by_frame(maps: Array, pictures_of: Callable[[Array], Array]) -> Array:
+    pictures = pictures_of(maps.reshape(-1, *maps.shape[2:]))
+    return pictures.reshape(*maps.shape[:2], -1, pictures.shape[-1])

@@ -1,0 +1,67 @@
+"""The deep reservoir on a software device, against its peers."""
+
+import os
+from functools import partial
+from itertools import count
+
+import numpy as np
+
+from lightloop.contract.formats import largest
+from lightloop.device.interface import Device
+from lightloop.peers.race import OURS, Entrant, Jobs, race
+from lightloop.peers.reservoirpy_forward import ReservoirPyForward
+from lightloop.peers.torch_step import TorchStep
+from lightloop.reservoir.network import Network
+from lightloop.reservoir.trainer import Trainer
+
+_PRECISIONS = ("float32", "bfloat16")
+_MANY = 1000  # images to predict at once
+_TORCH_PART = 200  # of them at a time, which is faster than all together
+_RESERVOIRPY_PART = 8  # it takes images one by one, so more would only take longer
+_RATE, _DECAY = 1e-8, 0.25  # so small a rate keeps the errors alive on one repeated batch
+
+
+def compare(network: Network, device: Device, batch: int, seconds: float) -> Jobs:
+    random, steps = np.random.default_rng(0), count(1)
+    shape = (max(batch, _MANY), network.steps, network.inputs)
+    inputs = random.uniform(-1.7, 1.7, shape).astype(np.float32)
+    labels = random.integers(0, network.classes, batch)
+    trainer = Trainer(network, network.initial_parameters(), device, batch)
+    scale = largest(device.board.core.operand_bits) / network.input_range
+    operands = device.quantise(inputs[:batch], scale)
+    peer = partial(
+        TorchStep,
+        network,
+        trainer.parameters,
+        snr_db=device.calibration.snr_db,
+        threads=threads_of(device),
+    )
+
+    def training() -> dict[str, Entrant]:
+        ours = Entrant(lambda: trainer.train(operands, labels, next(steps), _RATE, _DECAY), batch)
+        entrants = {OURS: ours}
+        for precision in _PRECISIONS:
+            train = peer(batch, precision=precision).train
+            call = partial(train, inputs[:batch], labels, _RATE, _DECAY)
+            entrants[f"torch_{precision}"] = Entrant(call, batch)
+        if products := getattr(device, "bare_products", None):
+            entrants["int8_limit"] = Entrant(products, products() / network.training_macs())
+        return entrants
+
+    def prediction(images: int) -> dict[str, Entrant]:
+        given, part = inputs[:images], min(images, _TORCH_PART)
+        entrants = {OURS: Entrant(lambda: trainer.scores(device.quantise(given, scale)), images)}
+        for precision in _PRECISIONS:
+            scores = peer(part, precision=precision).scores
+            entrants[f"torch_{precision}"] = Entrant(partial(scores, given[:part]), part)
+        forward, few = ReservoirPyForward(network, trainer.parameters), given[:_RESERVOIRPY_PART]
+        return entrants | {"reservoirpy": Entrant(partial(forward.scores, few), len(few))}
+
+    return {
+        "training": race(training(), seconds),
+        **{f"prediction_{n}": race(prediction(n), seconds / 2) for n in (1, _MANY)},
+    }
+
+
+def threads_of(device: Device) -> int:
+    return getattr(device, "threads", os.cpu_count() or 1)

@@ -1,0 +1,1 @@
+"""The deep delay reservoir and its learning rules."""

@@ -1,0 +1,1 @@
+"""What every kind of network shares: estimators, epochs, losses, the optimiser and saved runs."""

@@ -1,0 +1,78 @@
+"""Estimators that give each sample one label."""
+
+from abc import abstractmethod
+from collections.abc import Callable
+
+from numpy.typing import ArrayLike
+
+from lightloop.base.arrays import Array
+from lightloop.base.checks import (
+    as_labels,
+    as_samples,
+    find_classes,
+    require_columns,
+    require_same_kind,
+)
+from lightloop.data.scaling import as_grids
+from lightloop.settings import S
+from lightloop.training.estimator import Estimator, Examples
+from lightloop.training.losses import softmax
+
+#: The kinds that train on cross-entropy. The others' scores are not log-probabilities.
+_PROBABILISTIC = ("reservoir", "float")
+
+
+class Classifier(Estimator[S]):
+    """Its examples are grids, and each one's index among the classes."""
+
+    _estimator_type = "classifier"
+
+    @abstractmethod
+    def _scores(self, grids: Array) -> Array: ...
+
+    def scores(self, x: ArrayLike) -> Array:
+        """The readout's outputs, with a column for each of `run.classes`."""
+        samples = as_samples(x)
+        self.run.scaling.require_alike(samples)
+        require_columns(x, self.run.notes.get("columns"))
+        return self._scores(as_grids(samples))
+
+    def decision_function(self, x: ArrayLike) -> Array:
+        """`scores`; or for two classes, the second's lead over the first."""
+        scores = self.scores(x)
+        return scores[:, 1] - scores[:, 0] if len(self.run.classes) == 2 else scores
+
+    @property
+    def predict_proba(self) -> Callable[[ArrayLike], Array]:
+        """The softmax of `scores`. Scikit-learn asks whether the attribute exists."""
+        if self.kind not in _PROBABILISTIC:
+            raise AttributeError(
+                f"{type(self).__name__} gives no probabilities; use decision_function"
+            )
+        return self._probabilities
+
+    def predict(self, x: ArrayLike) -> Array:
+        """A label for each sample, as the labels were given to `fit`."""
+        labels: Array = self.run.classes[self.scores(x).argmax(axis=1)]
+        return labels
+
+    def score(self, x: ArrayLike, y: ArrayLike) -> float:
+        """The share of samples that are classified correctly."""
+        labels = as_labels(y, len(as_samples(x)))
+        require_same_kind(labels, self.run.classes)
+        return float((self.predict(x) == labels).mean())
+
+    def evaluate(self, x: ArrayLike, y: ArrayLike) -> dict[str, float]:
+        return {"accuracy": self.score(x, y)}
+
+    def validation(self) -> dict[str, float | None]:
+        return {"accuracy": self.run.history[-1].validation_accuracy}
+
+    def _examples(self, x: ArrayLike, y: ArrayLike) -> Examples:
+        grids = as_grids(as_samples(x))
+        classes, labels = find_classes(as_labels(y, len(grids)))
+        self._note_columns(x)
+        return Examples(grids, labels.astype("<i4"), classes)
+
+    def _probabilities(self, x: ArrayLike) -> Array:
+        return softmax(self.scores(x))

@@ -1,0 +1,190 @@
+"""A run, and the folder that keeps it.
+
+`run.json` names the archive that holds the arrays. A checkpoint writes a new archive, replaces
+`run.json` in one step, and only then removes the old archive, so the folder is always whole.
+"""
+
+import json
+import re
+import secrets
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, Generic
+from zipfile import ZipFile
+
+import numpy as np
+
+from lightloop.base.arrays import Array, sha256
+from lightloop.base.files import PARTIAL, replacing
+from lightloop.data.readers.npz import read_npz
+from lightloop.data.scaling import Scaling
+from lightloop.device.interface import Device
+from lightloop.errors import InputError
+from lightloop.registry import KINDS, estimator_of
+from lightloop.settings import S
+from lightloop.training.optimiser import Parameter
+
+FORMAT, VERSION = "lightloop-run", 1
+RECORD, CURVE = "run.json", "curve.png"
+
+_ARCHIVE = re.compile(r"arrays-[0-9a-f]{8}\.npz")
+
+
+@dataclass(frozen=True)
+class Epoch:
+    loss: float  # this, and the training accuracy, of each batch before its update
+    images_per_second: float
+    train_accuracy: float | None = None
+    validation_accuracy: float | None = None
+    measures: dict[str, float] = field(default_factory=dict)  # "angle/mask0" is plotted as "angle"
+
+
+@dataclass
+class Run(Generic[S]):
+    """All that prediction needs, and all that training needs to go on."""
+
+    kind: str
+    settings: S
+    scaling: Scaling
+    classes: Array  # empty for regression
+    parameters: dict[str, Parameter]
+    fixed: dict[str, Array] = field(default_factory=dict)  # weights that no optimiser moves
+    data_sha256: str = ""
+    finished: bool = False
+    history: list[Epoch] = field(default_factory=list)
+    notes: dict[str, Any] = field(default_factory=dict)
+    bench: dict[str, Any] | None = None  # its calibration, drift and clock, if it was not known
+    physics: str = Device.physics
+
+    @property
+    def weights_sha256(self) -> str:
+        weights = self.fixed | {name: each.weights for name, each in self.parameters.items()}
+        return sha256(*(weights[name] for name in sorted(weights)))
+
+
+def is_run(folder: Path) -> bool:
+    return (folder / RECORD).exists()
+
+
+def require_vacant(folder: Path, overwrite: bool) -> None:
+    """Refuse a folder that holds someone else's files or, unless asked to overwrite it, a run."""
+    if is_run(folder):
+        _read_record(folder)
+        if not overwrite:
+            raise InputError(
+                f"{folder} already holds a run; choose another folder, or resume or overwrite it"
+            )
+    elif folder.exists() and not (folder.is_dir() and all(map(_is_ours, folder.iterdir()))):
+        raise InputError(f"{folder} exists and is not a run; choose a new or empty folder")
+
+
+def write_run(folder: Path, run: Run[Any]) -> None:
+    archive = f"arrays-{secrets.token_hex(4)}.npz"
+    arrays = {
+        "classes": run.classes,
+        "input_mean": run.scaling.mean,
+        "input_deviation": run.scaling.deviation,
+    }
+    arrays |= {f"{name}.fixed": array for name, array in run.fixed.items()}
+    for name, parameter in run.parameters.items():
+        arrays |= {f"{name}.{part}": array for part, array in vars(parameter).items()}
+    record = {
+        "format": FORMAT,
+        "version": VERSION,
+        "kind": run.kind,
+        "finished": run.finished,
+        "arrays": archive,
+        "weights_sha256": run.weights_sha256,
+        "data_sha256": run.data_sha256,
+        "settings": asdict(run.settings),
+        "input_shape": run.scaling.shape,
+        "input_range": run.scaling.range,
+        "notes": run.notes,
+        "bench": run.bench,
+        "physics": run.physics,
+        "history": [asdict(epoch) for epoch in run.history],
+    }
+    folder.mkdir(parents=True, exist_ok=True)
+    # On a full disk, numpy.savez leaves its archive open, and a traceback follows at exit.
+    with replacing(folder / archive) as file, ZipFile(file, "w") as members:
+        for name, array in arrays.items():
+            with members.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, array, allow_pickle=False)
+    with replacing(folder / RECORD) as file:
+        file.write(json.dumps(record, indent=2).encode() + b"\n")
+    for path in folder.iterdir():
+        if _is_ours(path) and path.name != archive:
+            path.unlink()
+    (folder / CURVE).unlink(missing_ok=True)  # it shows an earlier state
+
+
+def kind_of(folder: Path) -> str:
+    """Which kind of network the run is, if this release can read it."""
+    if not is_run(folder):
+        raise InputError(f"{folder} has no {RECORD}; give a folder that training wrote")
+    record = _read_record(folder)
+    if record.get("version") != VERSION:
+        raise InputError(
+            f"{folder} has run format {record.get('version')}, and this Lightloop reads format "
+            f"{VERSION}; use the release that wrote it"
+        )
+    if not isinstance(kind := record.get("kind"), str) or kind not in KINDS:
+        raise InputError(f"the run in {folder} is damaged (its kind is {kind!r}); copy it again")
+    return kind
+
+
+def read_run(folder: Path) -> Run[Any]:
+    kind, record = kind_of(folder), _read_record(folder)
+    try:
+        arrays = read_npz(folder / Path(record["arrays"]).name)
+        run = Run(
+            kind,
+            estimator_of(kind).settings_type.named(record["settings"]),
+            Scaling(
+                tuple(record["input_shape"]),
+                arrays["input_mean"],
+                arrays["input_deviation"],
+                float(record["input_range"]),
+            ),
+            arrays["classes"],
+            {
+                name: Parameter(
+                    *(arrays[f"{name}.{part}"] for part in ("weights", "mean", "square"))
+                )
+                for name in _named(arrays, ".weights")
+            },
+            {name: arrays[f"{name}.fixed"] for name in _named(arrays, ".fixed")},
+            record["data_sha256"],
+            bool(record["finished"]),
+            [Epoch(**epoch) for epoch in record["history"]],
+            dict(record["notes"]),
+            record.get("bench") and dict(record["bench"]),
+            record["physics"],
+        )
+        if run.weights_sha256 != record["weights_sha256"]:
+            raise ValueError("its weights do not match their digest")
+    except (FileNotFoundError, KeyError, TypeError, ValueError) as error:
+        cause = f"{error} is missing" if isinstance(error, KeyError) else str(error).split(";")[0]
+        raise InputError(f"the run in {folder} is damaged ({cause}); copy it again") from error
+    return run
+
+
+def _named(arrays: dict[str, Array], suffix: str) -> list[str]:
+    return [name.removesuffix(suffix) for name in arrays if name.endswith(suffix)]
+
+
+def _read_record(folder: Path) -> dict[str, Any]:
+    try:
+        record = json.loads((folder / RECORD).read_bytes())
+    except ValueError:
+        record = None
+    if not isinstance(record, dict) or record.get("format") != FORMAT:
+        raise InputError(
+            f"{folder / RECORD} is damaged or not Lightloop's; restore it, or use another folder"
+        )
+    return record
+
+
+def _is_ours(path: Path) -> bool:
+    """Whether this is an archive or a partial file, as an interrupted checkpoint can leave."""
+    return bool(_ARCHIVE.fullmatch(path.name)) or path.name.endswith(PARTIAL)

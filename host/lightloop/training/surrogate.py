@@ -1,0 +1,168 @@
+"""The function g that stands in for a nonlinearity's derivative, and how well it does."""
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lightloop.base.fields import Ruled, ruled
+from lightloop.base.imported import imported
+from lightloop.errors import InputError
+
+#: Acts on each element, and keeps float32 as float32.
+Function = Callable[[NDArray[Any]], NDArray[Any]]
+
+HARMONICS = 4  # of the paper's random series
+MAX_HARMONICS = 64
+
+#: Midpoints from -e to e, the range of the paper's eq. 11.
+_RANGE = (np.arange(-1000, 1000) + 0.5) * math.e / 1000
+
+
+def triangle(x: NDArray[Any]) -> NDArray[Any]:
+    """The triangle wave that has the sine's zeros and peaks."""
+    turns = x / math.tau - 0.25
+    wave: NDArray[Any] = 1 - 4 * np.abs(turns - np.rint(turns))
+    return wave
+
+
+_WAVES: dict[str, Function] = {
+    "sine": np.sin,
+    "cosine": np.cos,
+    "tanh": np.tanh,
+    "triangle": triangle,
+}
+
+
+@dataclass(frozen=True)
+class Fourier:
+    """c + sum over k of a_k sin kx + b_k cos kx. Its text is "c,a1,b1,a2,b2"."""
+
+    coefficients: tuple[float, ...]
+
+    @classmethod
+    def normalised(cls, coefficients: Iterable[float]) -> "Fourier":
+        """Scaled as in the paper, so that the coefficients' sizes add up to 1."""
+        values = [float(each) for each in coefficients]
+        total = sum(map(abs, values))
+        if not (len(values) % 2 and len(values) <= 2 * MAX_HARMONICS + 1 and 0 < total < math.inf):
+            raise InputError(
+                f"g_series needs a constant and up to {MAX_HARMONICS} pairs of finite numbers, "
+                "not all zero; give c,a1,b1,a2,b2 for c + a1 sin x + b1 cos x + ..."
+            )
+        return cls(tuple(each / total for each in values))
+
+    @classmethod
+    def random(cls, seed: int) -> "Fourier":
+        return cls.normalised(np.random.default_rng(seed).uniform(-1, 1, 2 * HARMONICS + 1))
+
+    @classmethod
+    def parse(cls, text: str) -> "Fourier":
+        try:
+            values = [float(word) for word in text.replace(",", " ").split()]
+        except ValueError as error:
+            raise InputError(f"g_series is not numbers ({error}); write it like 0,1,0.5") from error
+        return cls.normalised(values)
+
+    def __str__(self) -> str:
+        return ",".join(map(repr, self.coefficients))
+
+    def __call__(self, x: NDArray[Any]) -> NDArray[Any]:
+        total = np.full_like(x, self.coefficients[0], np.result_type(x, np.float32))
+        for k, a, b in self._harmonics():
+            total += math.hypot(a, b) * np.sin(k * x + math.atan2(b, a))
+        return total
+
+    def derivative(self) -> "Fourier":
+        return Fourier((0.0, *(c for k, a, b in self._harmonics() for c in (-k * b, k * a))))
+
+    def _harmonics(self) -> Iterable[tuple[int, float, float]]:
+        sines, cosines = self.coefficients[1::2], self.coefficients[2::2]
+        return zip(range(1, len(sines) + 1), sines, cosines, strict=True)
+
+
+@dataclass(frozen=True)
+class Surrogate(Ruled):
+    """The choice of g. Left alone, it is the true derivative.
+
+    These settings forget `g_function`, and keep only the shape "custom". So a saved run cannot
+    make anyone import code: an estimator gets the function from its caller, by `take_function`.
+    """
+
+    g_shape: str | None = ruled(
+        None, "what stands in for f'", "derivative", *_WAVES, "random", "fourier", "custom"
+    )
+    g_phase: float = ruled(0.0, "radians added to the argument of g", -7.0, 7.0)
+    g_seed: int = ruled(0, "draws the Fourier series of the shape random", 0, 2**32 - 1)
+    g_series: str | None = ruled(None, "g as c,a1,b1,... for c + a1 sin x + b1 cos x + ...")
+    g_function: str | None = ruled(None, "g as MODULE:FUNCTION, from an array to an array")
+    angles: bool = ruled(False, "log eta and each layer's alignment angle", False, True)
+
+    def __post_init__(self) -> None:
+        for name, shape in (("g_series", "fourier"), ("g_function", "custom")):
+            if getattr(self, name) is not None:
+                if self.g_shape not in (None, shape):
+                    raise InputError(f"{name} does not go with g_shape {self.g_shape}; give one")
+                object.__setattr__(self, "g_shape", shape)
+        object.__setattr__(self, "g_function", None)
+        super().__post_init__()
+        if self.g_seed and self.g_shape != "random":
+            raise InputError("g_seed draws the g_shape random; set that, or leave g_seed out")
+        if self.g_shape == "fourier":
+            Fourier.parse(self.g_series or "")
+
+    def surrogate(self, derivative: Function, own: Function | None = None) -> Function:
+        """g, for a nonlinearity with this derivative. `own` is what `take_function` gave."""
+        shapes = {"derivative": derivative, **_WAVES, "custom": own}
+        if self.g_shape == "random":
+            shape: Function | None = Fourier.random(self.g_seed)
+        elif self.g_series:
+            shape = Fourier.parse(self.g_series)
+        else:
+            shape = shapes[self.g_shape or "derivative"]
+        if shape is None:
+            raise InputError("this g is your own function, which no run saves; give g_function")
+        return (lambda x: shape(x + self.g_phase)) if self.g_phase else shape
+
+
+def take_function(given: dict[str, Any]) -> Function | None:
+    """Swap `g_function` in a caller's settings for its shape, and return it, imported and tried."""
+    if (named := given.pop("g_function", None)) is None:
+        return None
+    given["g_shape"] = "custom"
+    function = imported(named)
+    remedy = "it must give a finite real number for each element of an array"
+    trial = _RANGE.astype(np.float32).reshape(2, -1)
+    try:
+        values = np.asarray(function(trial.copy()))
+    except Exception as error:
+        raise InputError(f"g_function failed ({error}); {remedy}") from error
+    if values.shape != trial.shape or values.dtype.kind not in "biuf":
+        raise InputError(f"g_function gave {values.dtype} of shape {values.shape}; {remedy}")
+    if not np.isfinite(values).all():
+        raise InputError(f"g_function gave NaN or infinity between -e and e; {remedy}")
+    # The copy keeps a function that works in place away from the network's own arrays.
+    return lambda x: np.asarray(function(x.copy()), x.dtype)
+
+
+def eta(derivative: Function, g: Function, over: NDArray[Any] = _RANGE) -> float:
+    """The correlation of f' and g: from -e to e (eq. 11), or over given arguments."""
+    first, second = (np.asarray(each(over), float) for each in (derivative, g))
+    if not (np.ptp(first) and np.ptp(second)):
+        return 0.0
+    return _cosine(first - first.mean(), second - second.mean())
+
+
+def alignment_angle(delta: NDArray[Any], exact: NDArray[Any]) -> float:
+    """Degrees between a rule's error signal and backpropagation's. Under 90, it goes downhill."""
+    return math.degrees(math.acos(_cosine(delta, exact)))
+
+
+def _cosine(first: NDArray[Any], second: NDArray[Any]) -> float:
+    """Of the angle between two arrays, real or complex; 0 if one is all zeros."""
+    first, second = (np.asarray(each, np.result_type(each, float)) for each in (first, second))
+    lengths = float(np.linalg.norm(first) * np.linalg.norm(second))
+    return float(np.clip(np.vdot(first, second).real / lengths, -1, 1)) if lengths else 0.0

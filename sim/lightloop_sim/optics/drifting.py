@@ -1,0 +1,56 @@
+"""What `model` and `rtl` share: a modelled bench whose bias moves between lists."""
+
+import hashlib
+import math
+from collections.abc import Sequence
+
+from lightloop.base.arrays import Array
+from lightloop.contract.registers import SLOW_FULL_SCALE, slow_code
+from lightloop.device.calibration import Calibration
+from lightloop.device.interface import Device, OpticsKeys
+from lightloop.device.operations import Operation, Stream
+from lightloop_sim.optics.loop import set_bias
+from lightloop_sim.optics.truth import Optics
+
+Truth = Optics | Calibration | OpticsKeys
+
+
+class OnDriftingBench(Device):
+    """The bias follows the samples streamed and the slow output, and holds still within a list."""
+
+    def _wire_bench(self, optics: Truth | None) -> None:
+        """Without `optics`, the calibration is right."""
+        board = self.board
+        self._optics = Optics.of(self.calibration if optics is None else optics)
+        self.needs_calibration = optics is not None
+        self.load_id = hashlib.sha256(repr((board.name, self._optics)).encode()).hexdigest()[:8]
+        # A board without converters is lent modelled ones, and a slow output with them.
+        self.has_slow_output = board.has_slow_output or not board.has_converters
+        self._samples, self._level, self._unsettled = 0, 0.0, 0.0
+
+    def set_slow_output(self, level: float, settling: float) -> None:
+        """The wait takes no time here. What it leaves unsettled spoils the next list."""
+        level, constant = slow_code(level) / SLOW_FULL_SCALE, self._optics.slow_settling
+        left = math.exp(-settling / constant) if constant else 0.0
+        self._level, self._unsettled = level, (self._level + self._unsettled - level) * left
+
+    def clock(self) -> int:
+        return self._samples
+
+    def set_clock(self, samples: int) -> None:
+        self._samples, self._unsettled = samples, 0.0
+
+    @property
+    def true_bias(self) -> float:
+        """What the next list will meet. For judging a tracker, never for steering one."""
+        optics, level = self._optics, self._level + self._unsettled
+        return optics.bias + optics.drift * self._samples / 1e6 + optics.slow_span * level
+
+    def _advance(self, bench: Array, operations: Sequence[Operation]) -> None:
+        """Bias `bench` for this list, and count the list's samples."""
+        streams = [op for op in operations if isinstance(op, Stream) and op.loop.mode != "emulated"]
+        if streams:
+            _, rest_code, _ = self.calibration.dac_codes(self.board.core.dac_bits)
+            set_bias(bench, self._optics, self.board.core, rest_code, self.true_bias)
+            self._samples += sum(op.out.size * op.loop.hold for op in streams)
+            self._unsettled = 0.0

@@ -1,0 +1,1 @@
+"""The board's bit-exact twin in software."""

@@ -1,0 +1,182 @@
+"""The core's integer arithmetic, bit for bit, as compiled kernels."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lightloop.base.arrays import Array
+from lightloop.contract import formats
+from lightloop.contract.formats import GAIN_FRACTION, PHASE_BITS, TABLE_BITS, WIDE_BITS
+from lightloop_sim.compiled import inlined, kernel
+from lightloop_sim.optics.loop import BLOCK, begin, new_fibre, propagate, resting_code
+
+_exact_shift, _exact_saturate = inlined(formats.round_shift), inlined(formats.saturate)
+
+
+class LoopConstants(NamedTuple):
+    """A loop command's fields, and the registers and widths that go with them."""
+
+    drive_bits: int
+    state_bits: int
+    dac_bits: int
+    dac_low: int
+    dac_rest: int
+    dac_high: int
+    wrap: int
+    average: int
+    hold: int
+    delay: int  # 0 where the fabric feeds nothing back
+    bias: int
+    feedback_gain: int
+    encoder_gain: int
+    decoder_offset: int
+    decoder_gain: int
+    decoder_shift: int
+
+
+# Numba widens Python's operators to 64 bits, which halves the lanes of a vector. NumPy's functions
+# keep the width of their arguments, so the inner loops are written with those.
+
+
+@inlined
+def _round_shift(value: Any, shift: Any) -> Any:
+    """`formats.round_shift` in 32 bits, for values of at most 2**30."""
+    return np.right_shift(np.add(value, np.int32((1 << shift) >> 1)), np.int32(shift & 31))
+
+
+@inlined
+def _round_sum(total: Any, shift: Any) -> Any:
+    """The same for any sum: only the last of the bits that are shifted out matters."""
+    last = min(shift, 1)
+    return _round_shift(np.right_shift(total, np.int32((shift - last) & 31)), last)
+
+
+@inlined
+def _narrow(value: Any, bits: Any, wraps: Any) -> Any:
+    """`formats.wrap` or `formats.saturate`, in 32 bits."""
+    spare, high = np.int32((32 - bits) & 31), np.int32((1 << (bits - 1)) - 1)
+    if wraps:
+        return np.right_shift(np.left_shift(value, spare), spare)
+    return min(max(value, np.invert(high)), high)
+
+
+@kernel
+def requantise(sums: Array, out: Array, shift: int, bits: int, wraps: bool, add: bool) -> None:
+    for row in range(len(out)):
+        # The rows are dense already. Saying so makes no copy, and lets the loops vectorise.
+        source, target = sums[row], np.ascontiguousarray(out[row])
+        if add:
+            for i in range(len(target)):
+                target[i] += _round_sum(source[i], shift)
+        else:
+            for i in range(len(target)):
+                target[i] = _narrow(_round_sum(source[i], shift), bits, wraps)
+
+
+@kernel
+def gate(
+    sums: Array, gates: Array, out: Array, shift: int, bits: int, wraps: bool, gate_bits: int
+) -> None:
+    for row in range(len(out)):
+        source, g = sums[row], np.ascontiguousarray(gates[row])
+        target = np.ascontiguousarray(out[row])
+        for i in range(len(target)):
+            value = _narrow(_round_sum(source[i], shift), WIDE_BITS, False)
+            value = _round_shift(np.multiply(value, np.int32(g[i])), gate_bits - 1)
+            target[i] = _narrow(value, bits, wraps)
+
+
+@kernel
+def phases(c: LoopConstants, drive: Array, states: Array, start: int, out: Array) -> None:
+    """The phase of the nodes from `start` on: drive, bias, and the states one delay earlier."""
+    unfed = min(max(c.delay - start, 0), len(out)) if c.delay else len(out)
+    u = drive[start:]
+    for i in range(unfed):
+        out[i] = _narrow(_biased(c, u[i]), PHASE_BITS, c.wrap)
+    u, x, fed = u[unfed:], states[max(start + unfed - c.delay, 0) :], out[unfed:]
+    gain, align = np.int32(c.feedback_gain), np.int16((WIDE_BITS - c.state_bits) & 15)
+    for i in range(len(fed)):
+        state = np.int32(np.left_shift(np.int16(x[i]), align))
+        feedback = _round_shift(np.multiply(gain, state), GAIN_FRACTION)
+        fed[i] = _narrow(np.add(_biased(c, u[i]), feedback), PHASE_BITS, c.wrap)
+
+
+@inlined
+def _biased(c: LoopConstants, drive: Any) -> Any:
+    align = np.int32((PHASE_BITS - c.drive_bits) & 31)
+    return np.add(np.left_shift(np.int32(drive), align), np.int32(c.bias))
+
+
+@kernel
+def encode(c: LoopConstants, values: Array) -> None:
+    """Turn phases into DAC codes, in place."""
+    gain, low, high = np.int32(c.encoder_gain), np.int32(c.dac_low), np.int32(c.dac_high)
+    shift = PHASE_BITS - 1 + GAIN_FRACTION - c.dac_bits
+    for i in range(len(values)):
+        values[i] = min(max(_round_shift(np.multiply(np.int32(values[i]), gain), shift), low), high)
+
+
+@kernel
+def decode(c: LoopConstants, samples: Array, out: Array) -> None:
+    """Turn `hold` ADC codes for each node into its state."""
+    if c.hold == 1:
+        # One code, less its offset, times a 16-bit gain cannot leave 32 bits.
+        offset, gain = np.int32(c.decoder_offset), np.int32(c.decoder_gain)
+        for i in range(len(out)):
+            scaled = np.multiply(np.subtract(np.int32(samples[i]), offset), gain)
+            out[i] = _narrow(_round_shift(scaled, c.decoder_shift), c.state_bits, False)
+    else:
+        for i in range(len(out)):
+            held = samples[i * c.hold : (i + 1) * c.hold]
+            total = (held.sum() if c.average else held[c.hold // 2]) - c.decoder_offset
+            state = _exact_shift(total * c.decoder_gain, c.decoder_shift)
+            out[i] = _exact_saturate(state, c.state_bits)
+
+
+@kernel
+def look_up(c: LoopConstants, drive: Array, states: Array, table: Array, out: Array) -> None:
+    """The estimate of g; or, when `out` is `states`, the emulated loop."""
+    block = min(c.delay, BLOCK) if out.ctypes.data == states.ctypes.data else BLOCK
+    scratch = np.empty(block, np.int16)
+    for row in range(len(out)):
+        for start in range(0, out.shape[1], block):
+            target = out[row, start : start + block]
+            entries = scratch[: len(target)]
+            phases(c, drive[row], states[row], start, entries)
+            for i in range(len(target)):
+                entries[i] = _exact_shift(entries[i], PHASE_BITS - TABLE_BITS) % (1 << TABLE_BITS)
+            for i in range(len(target)):
+                target[i] = table[np.uint16(entries[i])]
+
+
+@kernel
+def stream(c: LoopConstants, bench: Array, late: int, key: int, drive: Array, out: Array) -> None:
+    """Send each row through the bench, capturing `late` samples after the true latency."""
+    bench = bench.copy()
+    fibre, length, hold, optics = new_fibre(bench), drive.shape[1], c.hold, bench[0]
+    lag = -(-max(late, 0) // hold)  # nodes that must be sent before a node's capture is complete
+    block = max(BLOCK // hold, 1)
+    if c.delay:
+        block = min(block, c.delay - lag)
+    codes, held = np.empty(block, np.int16), np.empty((block, hold), np.int16)
+    early = max(-late, 0)
+    samples = np.empty(early + (length + lag) * hold, np.int16)
+    samples[:early] = resting_code(optics)
+    for row in range(len(out)):
+        begin(bench, fibre, key + row)
+        decoded = 0
+        for start in range(0, length + lag, block):
+            count = min(block, length + lag - start)
+            driven = min(max(length - start, 0), count)
+            phases(c, drive[row], out[row], start, codes[:driven])
+            encode(c, codes[:driven])
+            codes[driven:count] = c.dac_rest
+            sent = codes[:count]
+            if hold > 1:
+                for i in range(count):
+                    held[i] = codes[i]
+                sent = held.reshape(-1)[: count * hold]
+            propagate(bench, fibre, sent, samples[early + start * hold :])
+            ready = max(start + count - lag, 0)
+            decode(c, samples[max(late, 0) + decoded * hold :], out[row, decoded:ready])
+            decoded = ready
