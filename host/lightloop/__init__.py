@@ -13,24 +13,8 @@ if TYPE_CHECKING:
     from lightloop.forward_forward.estimator import ForwardForward
     from lightloop.registry import load_run
     from lightloop.reservoir.estimator import DeepReservoir
+    from lightloop.reservoir.settings import Settings
     from lightloop.series.estimator import SeriesReservoir
-    from lightloop.settings import Settings
-
-__all__ = [
-    "Dataset",
-    "DeepReservoir",
-    "DeviceError",
-    "DiffractiveNetwork",
-    "FloatNetwork",
-    "ForwardForward",
-    "InputError",
-    "Instrument",
-    "LightloopError",
-    "SeriesReservoir",
-    "Settings",
-    "load",
-    "load_run",
-]
 
 # Imported on first use, so that the command line can answer without waiting for NumPy.
 _MODULES = {
@@ -43,8 +27,9 @@ _MODULES = {
     "FloatNetwork": "float_networks.estimator",
     "ForwardForward": "forward_forward.estimator",
     "SeriesReservoir": "series.estimator",
-    "Settings": "settings",
+    "Settings": "reservoir.settings",
 }
+__all__ = ["DeviceError", "InputError", "LightloopError", *_MODULES]
 
 
 def __getattr__(name: str) -> Any:

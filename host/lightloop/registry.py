@@ -3,11 +3,12 @@
 import pkgutil
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    from lightloop.base.files import Source
-    from lightloop.training.estimator import Estimator
+from lightloop.base.files import Source
+from lightloop.errors import InputError
+from lightloop.training.estimator import Estimator
+from lightloop.training.runs import run_record
 
 #: By the name that a run records. The first that claims some settings trains them.
 KINDS = {
@@ -18,18 +19,24 @@ KINDS = {
 }
 
 
-def estimator_of(kind: str) -> "type[Estimator[Any]]":
+def estimator_of(kind: str) -> type[Estimator[Any]]:
     estimator: type[Estimator[Any]] = pkgutil.resolve_name(KINDS[kind])
     return estimator
 
 
-def estimator_for(settings: Mapping[str, Any], data: str = "") -> "type[Estimator[Any]]":
+def estimator_for(settings: Mapping[str, Any], data: str = "") -> type[Estimator[Any]]:
     """The class that trains these settings on the data that has this name or path."""
     return next(each for each in map(estimator_of, KINDS) if each.claims(settings, data))
 
 
-def load_run(folder: "Source", device: Any = None, **changes: Any) -> "Estimator[Any]":
-    """A saved run of any kind, as its class's `load` opens it."""
-    from lightloop.training.runs import kind_of
+def estimator_in(folder: Source) -> type[Estimator[Any]]:
+    """The class of the run that is saved in this folder."""
+    kind = run_record(Path(folder)).get("kind")
+    if not isinstance(kind, str) or kind not in KINDS:
+        raise InputError(f"the run in {folder} is damaged (its kind is {kind!r}); copy it again")
+    return estimator_of(kind)
 
-    return estimator_of(kind_of(Path(folder))).load(folder, device, **changes)
+
+def load_run(folder: Source, device: Any = None, **changes: Any) -> Estimator[Any]:
+    """Open a saved run of any kind, as its class's `load` does."""
+    return estimator_in(folder).load(folder, device, **changes)

@@ -11,11 +11,11 @@ from matplotlib.image import imread
 
 from lightloop.calibration.optics_file import read_optics
 from lightloop.calibration.record import Record, read_record, write_record
+from lightloop.calibration.session import Session
+from lightloop.calibration.sizing import Needs
 from lightloop.cli import main
 from lightloop.device.calibration import Calibration
 from lightloop.errors import InputError
-from lightloop.reservoir.assembly import connect
-from lightloop.settings import Settings
 from lightloop_sim.optics.truth import Optics
 from sim.tests.benches import IMPERFECT
 
@@ -59,7 +59,9 @@ def test_calibrate_then_train_then_predict(lightloop, caplog):
     assert "another bench or bitstream load" in caplog.text
     assert (record["latency"], record["drive_limit"]) == (91, 0.5)
     # Commands that calibrate nothing keep to the limit too.
-    assert connect(Settings(), "model", {"delay": 9})[1].calibration.drive_limit == 0.5
+    session = Session("model", {"delay": 9})
+    session.open({"calibrate": False}, Needs())
+    assert session.device.calibration.drive_limit == 0.5
 
 
 def test_a_callback_is_imported_by_name(lightloop, monkeypatch):
@@ -122,7 +124,7 @@ def test_an_optics_file_from_windows(tmp_path):
         ('"delay": 68', '"delay": true', "delay cannot be True"),
         ('"delay": 68,', "", "delay is missing"),
         ('"v_pi": 0.5', '"v_pi": NaN', "v_pi cannot be nan"),
-        ('"v_pi": 0.5', '"v_pi": 3', "v_pi must lie between"),
+        ('"v_pi": 0.5', '"v_pi": 3', "v_pi must be a number"),
         ("500.0", '"500"', "dac_coupling cannot be"),
         ("}", "", "damaged or not a calibration record"),
     ],

@@ -14,6 +14,8 @@ from PIL import Image
 import lightloop as ll
 from lightloop.cli import main
 from lightloop.registry import estimator_of
+from lightloop.reservoir.trainer import Trainer
+from lightloop.studies.accuracy import ROWS
 from lightloop_sim.twin.model import Model
 
 TRAIN = "train --nodes 16 --limit 200"
@@ -86,7 +88,7 @@ def test_ctrl_c_closes_the_device(lightloop, monkeypatch):
         raise KeyboardInterrupt
 
     closed = []
-    monkeypatch.setattr(Model, "update", interrupt)
+    monkeypatch.setattr(Trainer, "descend", interrupt)
     monkeypatch.setattr(Model, "close", lambda device: closed.append(device))
     assert main(TRAIN.split()) == 130
     assert len(closed) == 1
@@ -147,7 +149,7 @@ def test_predictions_for_a_folder_of_images_name_their_files(lightloop):
     assert report["predictions"] == ll.DeepReservoir.load(run).predict(images).tolist()
 
 
-def test_reproduce_trains_what_is_missing_and_keeps_what_is_done(lightloop):
+def test_reproduce_trains_what_is_missing_and_keeps_what_is_done(lightloop, monkeypatch):
     for split in ("train", "test"):
         for index, image in enumerate(ll.load("mnist-sample", 40).x_train):
             Path(f"data/mnist/{split}/{index % 2}").mkdir(parents=True, exist_ok=True)
@@ -159,10 +161,10 @@ def test_reproduce_trains_what_is_missing_and_keeps_what_is_done(lightloop):
     assert first["small"]["mnist"][0]["accuracy"] == run.history[-1].validation_accuracy
     assert "| Control: linearised optics | " in Path("table/accuracy.md").read_text()
     assert (
-        ll.DeepReservoir.load("table/mnist-linearised-seed0").settings.delay == run.settings.delay
+        ll.DeepReservoir.load("table/mnist-linearised-seed0").run.settings.delay
+        == run.settings.delay
     )
-    record = Path("table/mnist-linearised-seed0/run.json")
-    record.write_text(record.read_text().replace('"epochs": 4', '"epochs": 5'))
+    monkeypatch.setitem(ROWS["linearised"].settings, "epochs", 5)
     assert not lightloop(line)["linearised"]["mnist"]
     with pytest.raises(ll.InputError, match="trained through the linearised loop"):
         ll.DeepReservoir.load("table/mnist-linearised-seed0").predict(np.zeros((1, 28, 28)))
@@ -190,4 +192,4 @@ def test_the_manual_has_a_row_for_every_setting(kind, page):
     docs = Path(__file__).parents[2] / "docs"
     text = "".join((docs / f"{name}.md").read_text() for name in ("training", page))
     heads = "".join(line.split("|")[1] for line in text.splitlines() if line.startswith("| `"))
-    assert [n for n in estimator_of(kind).settings_type.rules() if f"`{n}`" not in heads] == []
+    assert [n for n in estimator_of(kind).settings_type.specs() if f"`{n}`" not in heads] == []

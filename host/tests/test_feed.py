@@ -7,10 +7,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from lightloop import InputError, Settings
+from lightloop import InputError
 from lightloop.data.augment import augmented, shifted, warped
 from lightloop.data.scaling import Scaling, as_grids
 from lightloop.reservoir.feed import as_steps, suit_data, whitening_for
+from lightloop.reservoir.settings import Feed
 
 
 @settings(derandomize=True, deadline=None, database=None)
@@ -19,7 +20,7 @@ def test_patches_come_in_reading_order_and_leave_no_pixel_out(shape, data):
     patch = data.draw(st.integers(1, 5))
     stride = data.draw(st.integers(1, patch))
     grids = np.arange(2 * np.prod(shape)).reshape(2, *shape)
-    steps = as_steps(grids, Settings(patch=patch, stride=stride))
+    steps = as_steps(grids, Feed(patch=patch, stride=stride))
     rows, columns = (
         [
             (np.arange(start, start + patch) - (patch - size) % stride // 2).clip(0, size - 1)
@@ -34,18 +35,18 @@ def test_patches_come_in_reading_order_and_leave_no_pixel_out(shape, data):
 
 @pytest.mark.parametrize("layout", [{"pool": 4}, {"merge": True, "layers": 3}])
 def test_merged_or_pooled_patches_come_in_z_order(layout):
-    steps = as_steps(np.arange(32).reshape(1, 4, 8, 1), Settings(patch=1, stride=1, **layout))
+    steps = as_steps(np.arange(32).reshape(1, 4, 8, 1), Feed(patch=1, stride=1, **layout))
     square = [0, 1, 8, 9, 2, 3, 10, 11, 16, 17, 24, 25, 18, 19, 26, 27]
     assert steps.ravel().tolist() == square + [pixel + 4 for pixel in square]
 
 
 def test_rows_are_padded_to_whole_pools():
-    steps = as_steps(np.arange(5).reshape(1, 5, 1, 1), Settings(pool=4))
+    steps = as_steps(np.arange(5).reshape(1, 5, 1, 1), Feed(pool=4))
     assert steps.ravel().tolist() == [0, 0, 1, 2, 3, 4, 4, 4]
 
 
 def test_whitened_steps_are_uncorrelated():
-    random, chosen = np.random.default_rng(0), Settings(whiten=1e-9)
+    random, chosen = np.random.default_rng(0), Feed(whiten=1e-9)
     grids = as_grids(random.uniform(size=(300, 9, 6)) @ random.normal(size=(6, 6)))
     scaling = Scaling.of(grids)
     whitening = whitening_for(grids, scaling, chosen)
@@ -67,7 +68,7 @@ def test_a_warp_is_a_linear_map_about_the_centre():
 
 def test_about_half_of_the_images_are_mirrored_left_to_right():
     grids = np.tile([[1, 2], [3, 4]], (400, 1, 1))[..., None]
-    changed = augmented(grids, Settings(flip=True), np.random.default_rng(0)).reshape(400, 4)
+    changed = augmented(grids, Feed(flip=True), np.random.default_rng(0)).reshape(400, 4)
     kinds, counts = np.unique(changed, axis=0, return_counts=True)
     assert kinds.tolist() == [[1, 2, 3, 4], [2, 1, 4, 3]] and counts.min() > 170
 
@@ -95,7 +96,7 @@ def test_every_shift_within_reach_occurs_and_repeats_the_edge():
     ],
 )
 def test_only_images_get_patches_and_shifts(shape, image):
-    chosen = suit_data(Settings(), as_grids(np.zeros((1, *shape))).shape[1:])
+    chosen = Feed.of(suit_data({}, as_grids(np.zeros((1, *shape))).shape[1:]))
     assert (chosen.feed == "patches") == bool(chosen.shift) == image
 
 
@@ -116,7 +117,7 @@ def test_only_images_get_patches_and_shifts(shape, image):
 )
 def test_a_feed_that_cannot_suit_the_data_is_refused(shape, given, cause):
     with pytest.raises(InputError, match=cause):
-        suit_data(Settings(**given), shape)
+        suit_data(given, shape)
 
 
 @pytest.mark.parametrize(("shape", "axes"), [((30_000, 11), 0), ((400, 16, 16, 3), (0, 1, 2))])

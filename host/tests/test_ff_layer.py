@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.nn import functional
 
-from lightloop.forward_forward.layer import Layer, normalised
+from lightloop.forward_forward.layer import KernelLayer, normalised
 from lightloop.peers.torch_blocks import block, threshold_loss
 from lightloop.training.goodness import by_class, by_difference, by_threshold, paired_labels
 
@@ -49,7 +49,7 @@ LOSSES = {
 )
 def test_outputs_and_gradients_are_autograds(sees, size, dilation, pool, affine, loss):
     random, (judge, reference) = np.random.default_rng(0), LOSSES[loss]
-    layer = Layer(sees, 4, size, dilation, pool, affine, groups=1 + (loss == "classes"))
+    layer = KernelLayer(sees, 4, size, dilation, pool, affine, groups=1 + (loss == "classes"))
     weights = {n: random.normal(0, 0.4, w.shape) for n, w in layer.initial_weights(random).items()}
     maps = random.normal(size=(4, *sees))
     own = {name: torch.tensor(each, requires_grad=True) for name, each in weights.items()}
@@ -71,7 +71,7 @@ def test_outputs_and_gradients_are_autograds(sees, size, dilation, pool, affine,
 
 
 def test_the_peer_in_pytorch_is_the_papers_layer():
-    peer, layer = block(), Layer((1, 32, 32), 1, 5, 4, affine=True)
+    peer, layer = block(), KernelLayer((1, 32, 32), 1, 5, 4, affine=True)
     maps = np.random.default_rng(0).normal(3, 2, (2, 1, 32, 32)).astype(np.float32)
     weights = layer.initial_weights(np.random.default_rng(0))
     weights["kernels"] = peer[1].weight.detach().permute(0, 2, 3, 1).numpy()

@@ -9,6 +9,7 @@ from matplotlib.image import imread
 
 import lightloop as ll
 from lightloop.float_networks.rules import Stack
+from lightloop.float_networks.settings import FloatSettings
 from lightloop.sweep import search
 from lightloop.sweep.workers import in_turn
 
@@ -113,7 +114,7 @@ def test_it_classifies_a_table_with_named_classes(network):
         ({"device": "model"}, "leave device out"),
         ({"network": "elm", "layers": 1}, "at least 2"),
         ({"network": "mesh", "nodes": 513}, "2 to 512"),
-        ({"nodes": 32768}, "weights, and the limit"),
+        ({"nodes": 32768}, "weights, and the most"),
         ({"network": "reservoir", "nodes": 1000, "layers": 64, "batch": 100}, "smaller batch"),
         ({"g_function": lambda x: np.where(abs(x) < 3, x, np.nan)}, "diverged"),
     ],
@@ -154,7 +155,7 @@ def test_a_figure_is_drawn(lightloop, name, monkeypatch):
 def test_the_bench_races_the_same_arithmetic(rule, peer):
     from lightloop.peers import dense
 
-    ours = dense.OurDense(ll.FloatNetwork(rule=rule, nodes=16).settings)
+    ours = dense.OurDense(FloatSettings.resolve({"rule": rule, "nodes": 16}))
     theirs, random = getattr(dense, peer)(ours), np.random.default_rng(0)
     inputs, labels = random.standard_normal((32, 784), np.float32), random.integers(0, 10, 32)
     for side in [ours, theirs] * 5:

@@ -12,7 +12,7 @@ from lightloop.float_networks.diffractive import Plate
 from lightloop.float_networks.freespace import FreeSpace
 from lightloop.float_networks.layers import product
 from lightloop.float_networks.mesh import phase_gradient, unitary
-from lightloop.float_networks.networks import Plan
+from lightloop.float_networks.networks import Blueprint
 from lightloop.float_networks.rules import Stack
 from lightloop.float_networks.settings import FloatSettings
 from lightloop.training.optimiser import Parameter
@@ -23,8 +23,8 @@ NETWORKS = ("dense", "elm", "reservoir", "mesh")
 
 def small(network, rule, nodes=7):
     """A stack in float64 whose readout is not zero, its fixed arrays, an input and an error."""
-    chosen = FloatSettings(network=network, rule=rule, nodes=nodes, layers=3).chosen()
-    plan, random = Plan(chosen, (3, 2, 1), classes=4), np.random.default_rng(1)
+    chosen = FloatSettings.resolve({"network": network, "rule": rule, "nodes": nodes, "layers": 3})
+    plan, random = Blueprint(chosen, (3, 2, 1), classes=4), np.random.default_rng(1)
     parameters, fixed = plan.initial()
     for each in parameters.values():
         each.weights = each.weights + random.normal(0, 0.3, each.weights.shape)
@@ -133,14 +133,14 @@ def test_one_interferometer_is_eq_s1():
 
 
 def test_a_mesh_takes_an_image_as_the_means_of_its_blocks():
-    plan = Plan(FloatSettings(network="mesh").chosen(), (28, 28, 1), 10)
+    plan = Blueprint(FloatSettings.resolve({"network": "mesh"}), (28, 28, 1), 10)
     image = np.random.default_rng(0).random((28, 28))
     blocks = np.kron(image, np.ones((2, 2))).reshape(8, 7, 8, 7).mean(axis=(1, 3))
     assert plan.feed(image[None, ..., None])[:, 0] == pytest.approx(blocks.ravel(), abs=1e-6)
 
 
 def test_the_recurrence_has_about_the_spectral_radius_asked_for():
-    plan = Plan(FloatSettings(network="reservoir", gain=0.5).chosen(), (2, 2, 1), 2)
+    plan = Blueprint(FloatSettings.resolve({"network": "reservoir", "gain": 0.5}), (2, 2, 1), 2)
     radius = abs(np.linalg.eigvals(plan.initial()[1]["recurrence_layer1"])).max()
     assert radius == pytest.approx(0.5, rel=0.1)
 

@@ -8,9 +8,10 @@ from sklearn.linear_model import RidgeClassifier
 
 import lightloop as ll
 from lightloop.cli import main
-from lightloop.forward_forward.readout import fit_readout, scores
+from lightloop.forward_forward.readout import fit_readout
 from lightloop.studies import forward_forward
 from lightloop.training import estimator
+from lightloop.training.ridge import linear
 
 DIGITS = ll.load("mnist-sample")
 X, Y = DIGITS.x_train[:200, 4:24, 4:24], DIGITS.y_train[:200]
@@ -99,7 +100,7 @@ def test_the_readout_is_scikit_learns_at_the_strength_that_validation_chose():
         assert validation == pytest.approx(reference.score(x[200:], y[200:]))
     reference = RidgeClassifier(readout.trials[readout.chosen, 0]).fit(x[:200], y[:200])
     expected = reference.decision_function(x)
-    np.testing.assert_allclose(2 * scores(x, readout.weights) - 1, expected, atol=1e-4)
+    np.testing.assert_allclose(2 * linear(x, readout.weights) - 1, expected, atol=1e-4)
 
 
 @pytest.mark.parametrize("shape", [(6,), (40, 3), (17, 19), (16, 16, 3)])

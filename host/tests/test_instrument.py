@@ -14,7 +14,6 @@ from lightloop.device.calibration import Calibration
 from lightloop.device.instrument import Instrument
 from lightloop.device.interface import Buffer, open_device
 from lightloop.device.operations import Estimate, Loop, Stream
-from lightloop.training.runs import read_run
 
 DOCS = Path(__file__).parents[2] / "docs"
 BOXES = runpy.run_path(str(DOCS / "examples/black_boxes.py"))["BOXES"]
@@ -35,8 +34,8 @@ def states_and_g(device, drive, loop, phase):
     sent, states, g = (signal.reshape(len(drive), -1) for signal in signals)
     device.write(sent, drive.reshape(sent.shape))
     device.write(table, UNIT * np.cos(np.arange(1024) * math.tau / 1024))
-    estimate = Estimate(sent, states, g, loop, phase + math.pi / 2, table)
-    device.run([Stream(sent, states, loop, phase), estimate])
+    estimate = Estimate(sent, states, g, loop, phase + math.pi / 2, table, drive.shape[-1])
+    device.run([Stream(sent, states, loop, phase, nodes=drive.shape[-1]), estimate])
     return np.reshape(device.read(states, g), (2, *drive.shape)) / UNIT
 
 
@@ -133,7 +132,7 @@ def time_out(x):
 )
 def test_a_fault_is_named_and_the_run_resumes_to_the_same_weights(tmp_path, fault, message):
     def flaky(x):
-        broken = (tmp_path / "run.json").exists() and read_run(tmp_path).history
+        broken = (tmp_path / "run.json").exists() and ll.load_run(tmp_path).run.history
         return fault(x) if broken else np.tanh(x)
 
     with pytest.raises(ll.DeviceError, match=f"the instrument flaky {message}.*resume"):

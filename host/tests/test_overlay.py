@@ -14,6 +14,7 @@ from pynq.pl_server import global_state
 
 from host.tests.stand_in import StandIn
 from lightloop.board import driver, overlay, rfsoc
+from lightloop.board.opening import Pynq
 from lightloop.cli import main
 from lightloop.contract.boards import BOARDS
 from lightloop.contract.hwh import INSTANCE, hwh
@@ -56,7 +57,7 @@ def plug_in(tmp_path, monkeypatch):
         device.bitstream.parent.mkdir(parents=True)
         device.bitstream.touch()
         device.bitstream.with_suffix(".hwh").write_text(hwh(board))
-        device.open = lambda *name: overlay.open_board(board, Calibration(delay=1), *name)
+        device.open = lambda *name: Pynq(board, Calibration(delay=1), *name)
         return device
 
     yield plug

@@ -20,9 +20,9 @@ from lightloop.device.operations import Loop, Stream
 from lightloop.errors import InputError
 from lightloop.remote import link
 from lightloop.remote.client import Remote
+from lightloop.remote.connection import Address
 from lightloop.remote.link import MAX_FRAME, Link, LinkError
 from lightloop.remote.protocol import Codec
-from lightloop.remote.session import Address
 
 quickly = settings(max_examples=150, deadline=None, derandomize=True, database=None)
 
@@ -43,7 +43,9 @@ def frame(data):
 def test_every_method_of_a_device_is_forwarded_or_delegated():
     methods = [name for name, value in vars(Device).items() if callable(value) and name[0] != "_"]
     assert "read" in methods
-    assert [name for name in methods if getattr(Remote, name) is getattr(Device, name)] == []
+    inherited = [name for name in methods if getattr(Remote, name) is getattr(Device, name)]
+    # The counters stay on the board, and sizes follow from `dtype`.
+    assert inherited == ["counters", "bytes_for"]
 
 
 @pytest.mark.parametrize(

@@ -14,15 +14,16 @@ import pytest
 import lightloop as ll
 from host.tests.sshd import running_sshd, wait_for
 from lightloop.board.lock import take_lock
+from lightloop.calibration.session import Session
 from lightloop.cli import main
 from lightloop.contract.boards import BOARDS
 from lightloop.device.calibration import Calibration
 from lightloop.device.interface import Buffer, open_device
 from lightloop.device.operations import Loop, Multiply, Stream
 from lightloop.diagnostics.verify import profile_step
-from lightloop.remote import link, protocol, session
-from lightloop.reservoir.assembly import build_network, connect
-from lightloop.reservoir.trainer import Trainer
+from lightloop.remote import connection, link, protocol
+from lightloop.reservoir.assembly import build_network, resolve
+from lightloop.reservoir.trainer import Trainer, initial_parameters
 
 BOARD, BENCH = BOARDS["pynq-z2"], Calibration(delay=17)
 TRAIN = "train --nodes 16 --layers 2 --limit 48 --batch 16 --epochs 2 --patch 14 --stride 7"
@@ -51,11 +52,11 @@ def remote(sshd, name="model", calibration=BENCH):
 
 def one_batch(sshd, **settings):
     """The round trips and bytes of a training step, and the network."""
-    chosen, device = connect(ll.Settings(feed="patches", **settings), f"{sshd.url}/model")
-    with closing(device):
+    with closing(Session(f"{sshd.url}/model")) as session:
+        chosen, device = resolve({"feed": "patches", **settings}, session), session.device
         network = build_network(chosen, device.board, 49, 100, 10, 1.7)
-        trainer = Trainer(network, network.initial_parameters(), device, chosen.batch)
-        ssh = device.session
+        trainer = Trainer(network, initial_parameters(network), device, chosen.batch)
+        ssh = device.connection
         device.read()
         trips, moved = ssh.round_trips, ssh.link.bytes_sent + ssh.link.bytes_received
         inputs, labels = np.ones((chosen.batch, 49, 100), np.int8), np.zeros(chosen.batch, int)
@@ -105,7 +106,7 @@ def test_tracking_drift_adds_no_round_trip(sshd, actuator, monkeypatch):
     bench = {"board": "red-pitaya", "actuator": actuator, "optics": OPTICS}
 
     def counted(trainer, *arguments):
-        ssh = trainer.device.device.session
+        ssh = trainer.device.device.connection
         before, probabilities = ssh.round_trips, train(trainer, *arguments)
         trips.append(ssh.round_trips - before)
         return probabilities
@@ -128,7 +129,7 @@ def test_calls_arrive_in_order_and_errors_with_the_next_read(sshd):
         device.write(a.T, x.T)  # three frames
         device.write(b[::-1], y[::-1])
         device.run([Multiply(a[20:10:-2, 3:12], b, out, accumulate=True)] * 3000)  # three messages
-        assert device.session.round_trips == 1
+        assert device.connection.round_trips == 1
         found = device.read(a, out[:0], out.T)
         assert (found[0] == x).all() and (3000 * x[20:10:-2, 3:12] @ y == found[2].T).all()
 
@@ -147,7 +148,7 @@ def test_calls_arrive_in_order_and_errors_with_the_next_read(sshd):
             ("__class__", "0"): "unknown request",
         }.items():
             with pytest.raises(ll.LightloopError, match=message):
-                call = device.session.ask if request[0] == "read" else device.session.tell
+                call = device.connection.ask if request[0] == "read" else device.connection.tell
                 call(request[0], json.loads(request[1]))
                 device.read()
 
@@ -179,7 +180,7 @@ def test_a_link_that_drops_in_mid_list_rests_the_dac(sshd, tmp_path, monkeypatch
         device.write(drive, -100)
         device.run([Stream(drive, out, Loop("optical", 17, 0.9, 8, 8, hold=255), 0.0)])  # minutes
         wait_for((tmp_path / "streaming").exists, "streaming")
-        device.session._ssh.send_signal(fate)
+        device.connection._ssh.send_signal(fate)
         if fate == signal.SIGSTOP:
             wait_for((tmp_path / "end.json").exists, "the board's noticing by itself", 15)
             monkeypatch.setattr(link, "MISSED_BEATS", 2)
@@ -193,7 +194,7 @@ def test_a_link_that_drops_in_mid_list_rests_the_dac(sshd, tmp_path, monkeypatch
 
 
 def test_a_run_resumes_after_a_dropped_link(sshd, capsys, tmp_path, monkeypatch):
-    ask = session.Session.ask
+    ask = connection.Connection.ask
 
     def drop_in_the_second_epoch(self, *request, **limits):
         record = tmp_path / "far" / "run.json"
@@ -202,7 +203,7 @@ def test_a_run_resumes_after_a_dropped_link(sshd, capsys, tmp_path, monkeypatch)
         return ask(self, *request, **limits)
 
     with monkeypatch.context() as patch:
-        patch.setattr(session.Session, "ask", drop_in_the_second_epoch)
+        patch.setattr(connection.Connection, "ask", drop_in_the_second_epoch)
         far = ("--device", f"{sshd.url}/model", "--out", tmp_path / "far")
         assert "link to board dropped" in lightloop(capsys, TRAIN, *far, status=1)["error"]
     resumed = lightloop(capsys, "train --resume", tmp_path / "far")

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import lightloop as ll
+from lightloop.calibration import session
 from lightloop.contract.boards import BOARDS
 from lightloop.device.calibration import Calibration
-from lightloop.reservoir import assembly
 from lightloop_sim.twin.model import Model
 
 DIGITS = ll.load("mnist-sample")
@@ -121,7 +121,7 @@ def test_a_device_without_optics_emulates_the_loop(monkeypatch):
     class Bare(Model):
         has_optics = False
 
-    monkeypatch.setattr(assembly, "open_device", lambda name, *bench: Bare(*bench[:2]))
+    monkeypatch.setattr(session, "open_device", lambda name, *bench: Bare(*bench[:2]))
     assert reservoir().fit(*blobs()).run.settings.loop == "emulated"
     with pytest.raises(ll.InputError, match="no converters"):
         reservoir(loop="optical").fit(*blobs())
@@ -132,12 +132,12 @@ def test_a_device_without_optics_emulates_the_loop(monkeypatch):
     [
         ({"node": 5}, "unknown setting 'node'; use nodes"),
         ({"nodes": 0}, "nodes must be a whole number from 1 to 32768, not 0"),
-        ({"nodes": None}, "nodes must be"),
+        ({"nodes": "5"}, "nodes must be"),
         ({"layers": 2.5}, "layers must be"),
         ({"epochs": True}, "epochs must be"),
         ({"rate": float("nan")}, "rate must be"),
         ({"wrap": "no"}, "wrap must be true or false"),
-        ({"rule": "bp"}, "one of learned, random, readout"),
+        ({"rule": "bp"}, "one of learned, random, adfa, readout"),
         ({"nodes": 30_000}, "weights, and the most is"),
         ({"device": "gpu"}, "unknown device"),
     ],

@@ -55,12 +55,12 @@ def test_a_kill_at_any_line_of_a_checkpoint_resumes_to_the_same_weights(tmp_path
         out.mkdir()
         for name, content in state.items():
             (out / name).write_bytes(content)
-        epochs.append(len(runs.read_run(out).history) if runs.is_run(out) else -1)
+        epochs.append(len(ll.load_run(out).run.history) if runs.is_run(out) else -1)
         if runs.is_run(out):
             net = reservoir().resume(X, Y, out)
         else:
             net = reservoir(**bench).fit(X, Y, out=out)
-        assert net.run.weights_sha256 == runs.read_run(out).weights_sha256 == expected
+        assert net.run.weights_sha256 == ll.load_run(out).run.weights_sha256 == expected
     assert epochs == sorted(epochs)
     assert set(epochs) == {-1, 0, 1, 2, 3}
 
@@ -77,7 +77,7 @@ def test_a_full_disk_leaves_the_last_checkpoint(tmp_path, monkeypatch, writes, b
     with monkeypatch.context() as patch, pytest.raises(OSError, match="checkpoint is intact"):
         patch.setattr(os, "fsync", fsync)
         reservoir(**bench).fit(X, Y, out=tmp_path)
-    assert len(runs.read_run(tmp_path).history) == 1
+    assert len(ll.load_run(tmp_path).run.history) == 1
     resumed = reservoir().resume(X, Y, tmp_path)
     assert resumed.run.weights_sha256 == reservoir(**bench).fit(X, Y).run.weights_sha256
     assert len(contents(tmp_path)) == 2
@@ -98,7 +98,7 @@ def test_a_run_is_replaced_only_on_request_and_only_by_one_that_can_start(tmp_pa
             call()
         assert contents(tmp_path) == saved
     reservoir(seed=1).fit(X, Y, out=tmp_path, overwrite=True)
-    assert runs.read_run(tmp_path).weights_sha256 != first.run.weights_sha256
+    assert ll.load_run(tmp_path).run.weights_sha256 != first.run.weights_sha256
     assert (tmp_path / "notes.txt").read_text() == "mine"
 
 
@@ -114,7 +114,7 @@ def test_a_foreign_folder_is_never_written_to(tmp_path, name):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        ({"version": 2}, "run format 2"),
+        ({"version": 99}, "run format 99"),
         ({"weights_sha256": "0"}, "do not match"),
         ({"arrays": "gone.npz"}, "damaged"),
         ({"history": [3]}, "damaged"),

@@ -139,7 +139,7 @@ def test_a_named_device_stays_open_for_a_pickle_and_closes_for_a_change(kind, mo
         opened.append(Held(board, calibration))
         return opened[-1]
 
-    monkeypatch.setattr("lightloop.reservoir.assembly.open_device", open_device)
+    monkeypatch.setattr("lightloop.calibration.session.open_device", open_device)
     net = small(kind).fit(X, targets(kind))
     pickle.dumps(net)
     assert not opened[-1].lock.locked()
@@ -162,7 +162,7 @@ def test_a_refused_change_changes_nothing(kind):
     for changes, cause in ({"node": 3}, "use nodes"), ({"seed": 1, "nodes": 0}, "nodes must be"):
         with pytest.raises(ll.InputError, match=cause):
             net.set_params(**changes)
-    assert net.get_params() == small(kind).get_params() and net.settings == small(kind).settings
+    assert net.get_params() == small(kind).get_params()
 
 
 @classifiers

@@ -1,7 +1,6 @@
 """The choices of g, against their formulas and against SciPy."""
 
 import math
-from dataclasses import asdict
 
 import numpy as np
 import pytest
@@ -10,6 +9,7 @@ from hypothesis import strategies as st
 from scipy.integrate import quad
 from scipy.signal import sawtooth
 
+import lightloop as ll
 from lightloop import InputError
 from lightloop.training.surrogate import Fourier, Surrogate, alignment_angle, eta, take_function
 
@@ -29,7 +29,7 @@ quick = settings(max_examples=20, deadline=None, derandomize=True)
     ],
 )
 def test_each_shape_follows_its_formula(choice, expected):
-    g = Surrogate(**choice).surrogate(lambda x: np.exp(x / 9))
+    g = Surrogate(**Surrogate.checked(choice)).surrogate(lambda x: np.exp(x / 9))
     assert g(X) == pytest.approx(expected, abs=1e-12)
     assert g(X.astype(np.float32)).dtype == np.float32
 
@@ -42,8 +42,8 @@ def test_a_random_series_is_normalised_and_has_its_derivative(seed):
     assert sum(map(abs, series.coefficients)) == pytest.approx(1)
     slopes = (series(X + 1e-6) - series(X - 1e-6)) / 2e-6
     assert series.derivative()(X) == pytest.approx(slopes, abs=1e-7)
-    for choice in ({"g_shape": "random", "g_seed": seed}, {"g_series": str(series)}):
-        saved = Surrogate(**asdict(Surrogate(**choice)))
+    for choice in ({"g_shape": "random", "g_seed": seed}, {"g_series": series.coefficients}):
+        saved = Surrogate(**Surrogate(**Surrogate.checked(choice)).chosen())
         assert saved.surrogate(np.cos)(X) == pytest.approx(series(X))
 
 
@@ -60,7 +60,7 @@ def test_eta_is_the_papers_integral(phase):
 
 
 def test_a_constant_has_no_correlation():
-    assert eta(np.sin, Fourier.parse("3")) == 0
+    assert eta(np.sin, Fourier.normalised([3])) == 0
 
 
 @pytest.mark.parametrize(
@@ -73,12 +73,11 @@ def test_the_alignment_angle(other, degrees):
 
 @pytest.mark.parametrize("function", ["numpy:square", np.square, lambda x: np.square(x, out=x)])
 def test_a_users_function_reaches_g_and_not_the_settings(function):
-    keywords, x = {"g_function": function}, X.copy()
-    chosen = Surrogate(**keywords)
-    assert (chosen.g_shape, chosen.g_function) == ("custom", None)
-    assert chosen.surrogate(np.cos, take_function(keywords))(x) == pytest.approx(X**2)
+    keywords, x = Surrogate.checked({"g_function": function}), X.copy()
+    own, chosen = take_function(keywords), Surrogate(**keywords)
+    assert (chosen.g_shape, chosen.as_json()["g_function"]) == ("custom", None)
+    assert chosen.surrogate(np.cos, own)(x) == pytest.approx(X**2)
     assert (x == X).all()
-    assert Surrogate(**keywords) == chosen
     with pytest.raises(InputError, match="give g_function"):
         chosen.surrogate(np.cos)
 
@@ -103,9 +102,9 @@ def test_a_function_that_cannot_be_g_is_refused(function, message):
 @pytest.mark.parametrize("series", ["", "1,2", "0,0,0", "1,nan,2", "1e999", "one", "1," * 131, 5])
 def test_a_bad_series_is_refused(series):
     with pytest.raises(InputError, match="g_series"):
-        Surrogate(g_series=series)
+        ll.DeepReservoir(g_series=series)
 
 
 def test_two_choices_are_refused():
     with pytest.raises(InputError, match="give one"):
-        Surrogate(g_shape="sine", g_series="1")
+        ll.DeepReservoir(g_shape="sine", g_series="1")

@@ -16,7 +16,7 @@ from matplotlib.image import imread
 import lightloop as ll
 from lightloop.cli import main
 from lightloop.cli.sweep import _axis
-from lightloop.settings import Settings
+from lightloop.reservoir.settings import Settings
 from lightloop.sweep import Between, Findings, Swarm, Trial, search, sweep
 from lightloop.sweep.plot import draw_findings
 from lightloop.sweep.space import point_at
@@ -213,7 +213,7 @@ def test_a_swarm_goes_on_where_it_stopped(trained):
 @given(st.floats(1e-9, 0.5), st.floats(1.001, 2), st.booleans(), st.floats(0, 1))
 def test_a_swarms_rounded_number_stays_close_and_within_its_range(low, ratio, log, share):
     high = low * ratio
-    value = point_at({"rate": Between(low, high, log)}, [share], Settings.rules())["rate"]
+    value = point_at({"rate": Between(low, high, log)}, [share], Settings.specs())["rate"]
     exact = np.exp(np.interp(share, [0, 1], np.log([low, high])))
     exact = exact if log else np.interp(share, [0, 1], [low, high])
     assert low <= value <= high

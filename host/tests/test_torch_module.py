@@ -18,10 +18,11 @@ from torch.utils.checkpoint import checkpoint
 
 import lightloop as ll
 from host.tests.sshd import running_sshd
+from lightloop.calibration.session import Session
 from lightloop.contract.boards import BOARDS
 from lightloop.device.calibration import Calibration
-from lightloop.reservoir.assembly import build_network, connect
-from lightloop.reservoir.trainer import Trainer
+from lightloop.reservoir.assembly import build_network, resolve
+from lightloop.reservoir.trainer import Trainer, initial_parameters
 from lightloop.torch import DelayReservoir
 from lightloop.training.optimiser import Parameter
 from lightloop_sim.rtl.device import Rtl
@@ -102,12 +103,17 @@ def test_the_gradients_are_those_of_the_trainers_step(keywords):
     x = X[:16].clamp(-4, 4)
     cross_entropy(module(x), labels).backward()
 
-    chosen, device = connect(module.settings, "model")
+    chosen, device = resolve(module.settings.chosen(), session := Session()), session.device
     network = build_network(chosen, device.board, STEPS, INPUTS, 3, 4.0, keywords.get("g_function"))
-    weights = {n: Parameter.starting_at(getattr(module, n).detach()) for n in network.shapes()}
+    weights = {
+        n: Parameter.starting_at(getattr(module, n).detach()) for n in initial_parameters(network)
+    }
     operands = device.quantise(x.numpy(), 127 / 4)
-    Trainer(network, weights, device, 16).train(operands, labels.numpy(), 1, 1e-3, 0)
-    assert [name for name, _ in module.named_parameters()] == network.trained()
+    trainer = Trainer(network, weights, device, 16)
+    trainer.train(operands, labels.numpy(), 1, 1e-3, 0)
+    assert [name for name, _ in module.named_parameters()] == [
+        w.matrix.name for w in trainer.trained
+    ]
     for name, parameter in module.named_parameters():
         # After one step, AdamW's running mean is a tenth of the gradient.
         np.testing.assert_allclose(parameter.grad, 10 * weights[name].mean, rtol=1e-5, atol=1e-12)
@@ -210,7 +216,7 @@ def test_a_batch_beyond_the_memory_gives_the_same():
     small.capacity = 8000
     module = reservoir(device=small)
     assert_same(step(module), step(reservoir()))
-    assert module._link.trainer(1).part == 8
+    assert module._trainer(1).layers.part == 8
 
 
 def test_a_batch_beyond_the_accumulators_is_summed_on_the_host():

@@ -4,33 +4,26 @@ Its arrays use the same units as the integer devices, so a learning rule cannot 
 """
 
 import math
-from collections.abc import Sequence
 
 import numpy as np
 
 from lightloop.base.arrays import Array
 from lightloop.contract.formats import largest
-from lightloop.device.operations import Estimate, Multiply, Operation, Stream
+from lightloop.device.operations import Estimate, Multiply, Stream
+from lightloop.device.wrappers import OneByOne
 from lightloop_sim.compiled import in_parallel, kernel, thread_shares
 from lightloop_sim.optics.loop import BENCH, begin, new_fibre, propagate
 from lightloop_sim.software import SoftwareDevice
 
 
-class Ideal(SoftwareDevice):
+class Ideal(SoftwareDevice, OneByOne):
+    has_noise = False
+
     def dtype(self, bits: int) -> "np.dtype[np.generic]":
         return np.dtype(np.float32)
 
     def quantise(self, values: Array, scale: float) -> Array:
         return np.asarray(values, np.float32) * np.float32(scale)
-
-    def run(self, operations: Sequence[Operation]) -> None:
-        for operation in operations:
-            if isinstance(operation, Multiply):
-                self._multiply(operation)
-            elif isinstance(operation, Stream):
-                self._stream(operation)
-            else:
-                self._estimate(operation)
 
     def _multiply(self, op: Multiply) -> None:
         bits, (m, k) = self.board.core.operand_bits, op.a.shape

@@ -7,8 +7,10 @@ import pytest
 import torch
 
 import lightloop as ll
-from lightloop.reservoir.assembly import build_network, connect
+from lightloop.calibration.session import Session
+from lightloop.reservoir.assembly import build_network, resolve
 from lightloop.reservoir.rules import ff_masks as masks
+from lightloop.reservoir.trainer import Trainer, initial_parameters
 from lightloop.training.goodness import paired_labels
 
 DIGITS = ll.load("mnist-sample")
@@ -17,16 +19,16 @@ STEPS, INPUTS, CLASSES, NODES, IMAGES = 3, 5, 4, 40, 24
 
 def gradients(device_name, capacity=None):
     """Of one step at no rate, with no feedback in the loop, so that g is the whole derivative."""
-    chosen = ll.Settings(rule="ff-masks", nodes=NODES, feed="rows", gain=0, snr_db=200, group=3)
-    settings, device = connect(chosen, device_name)
+    chosen = {"rule": "ff-masks", "nodes": NODES, "gain": 0, "snr_db": 200, "group": 3}
+    settings, device = resolve(chosen, session := Session(device_name)), session.device
     device.capacity = capacity or device.capacity
     network = build_network(settings, device.board, STEPS, INPUTS, CLASSES, input_range=2)
-    trainer = masks.MaskTrainer(network, network.initial_parameters(), device, IMAGES)
+    trainer = Trainer(network, initial_parameters(network), device, IMAGES)
     assert (trainer.part < 2 * IMAGES) == bool(capacity)
     random = np.random.default_rng(0)
     x, y = random.uniform(-2, 2, (IMAGES, STEPS, INPUTS)), random.integers(CLASSES, size=IMAGES)
     trainer.train(device.quantise(x, 127 / 2), y, step=1, rate=0, decay=0)
-    return {name: sums * unit for name, sums, unit in trainer.gradients()}, trainer, x, y
+    return {w.matrix.name: sums * w.gradient_unit for w, sums in trainer.gradients()}, trainer, x, y
 
 
 @pytest.mark.parametrize(("device", "tolerance"), [("ideal", 0.01), ("model", 0.15)])

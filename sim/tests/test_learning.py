@@ -15,12 +15,13 @@ from lightloop.device.calibration import Calibration
 from lightloop.device.interface import Device
 from lightloop.device.operations import Loop
 from lightloop.errors import InputError
+from lightloop.peers.reservoir import training_macs
 from lightloop.peers.reservoirpy_forward import ReservoirPyForward
 from lightloop.peers.torch_step import TorchStep
 from lightloop.reservoir.network import Network
-from lightloop.reservoir.trainer import Trainer
+from lightloop.reservoir.trainer import Trainer, initial_parameters
 from lightloop.studies.controls import Linearised
-from lightloop.training.optimiser import Coefficients, Parameter
+from lightloop.training.optimiser import Coefficients, Parameter, update, update_in_numpy
 from lightloop_sim.ideal import Ideal
 from lightloop_sim.twin.model import Model
 
@@ -44,7 +45,7 @@ def device(kind, net, snr_db=200, **attributes):
 
 def problem(net, images):
     """Inputs, labels, and parameters that are nowhere zero, so that every gradient counts."""
-    random, parameters = np.random.default_rng(1), net.initial_parameters()
+    random, parameters = np.random.default_rng(1), initial_parameters(net)
     for parameter in parameters.values():
         idle = parameter.weights == 0
         parameter.weights[idle] = random.uniform(-0.2, 0.2, idle.sum())
@@ -63,7 +64,7 @@ def take_steps(opened, net, inputs, labels, parameters, steps=1):
 def first_step(opened, net, inputs, labels, parameters):
     """Probabilities and gradients. After one step, Adam's mean is a tenth of the gradient."""
     trainer, probabilities = take_steps(opened, net, inputs, labels, parameters)
-    return probabilities, {name: 10 * trainer.parameters[name].mean for name in net.trained()}
+    return probabilities, {w.matrix.name: 10 * w.parameter.mean for w in trainer.trained}
 
 
 def loop_formula(net, drive, phase):
@@ -90,7 +91,7 @@ def formula(net, inputs, labels, parameters):
         drive = below @ weights[f"mask{layer}"]
         phases = loop_formula(net, drive, net.phase)
         x, g = np.cos(phases), -np.sin(phases)
-        if net.derivative == "physical":
+        if net.g == "physical":
             g = np.cos(loop_formula(net, drive, net.phase + math.pi / 2))
         size = max(net.pool // net.merge**layer, 1)
         pooling = np.kron(np.eye(x.shape[1] // size), np.ones(size)) / math.sqrt(size)
@@ -104,7 +105,7 @@ def formula(net, inputs, labels, parameters):
     gradients, reach = {}, {}
     for layer, (below, pooling, pooled, g, readout) in enumerate(layers):
         gradients[readout] = gradients[f"feedback{layer}"] = errors.T @ pooled
-        if net.feedback != "none":
+        if net.rule != "readout":
             feedback = weights.get(f"feedback{layer}", weights.get(readout))
             fed = pooling.T @ (errors @ feedback).reshape(images, -1, net.nodes)
             gradients[f"mask{layer}"] = np.einsum("isk,isn->kn", below, fed * g)
@@ -119,8 +120,8 @@ def distance(values, reference):
 @seeded
 @given(
     ring=st.sampled_from([(12, 13), (12, 12), (12, 4), (12, 5), (12, 30), (1, 2), (37, 38)]),
-    feedback=st.sampled_from(["learned", "random", "none"]),
-    derivative=st.sampled_from(["estimated", "physical"]),
+    rule=st.sampled_from(["learned", "random", "readout"]),
+    g=st.sampled_from(["estimated", "physical"]),
     images=st.integers(1, 11),
     layout=st.fixed_dictionaries(
         {
@@ -130,13 +131,13 @@ def distance(values, reference):
         }
     ),
 )
-def test_ideal_follows_the_formula(ring, feedback, derivative, images, layout):
-    net = network(*ring, feedback=feedback, derivative=derivative, **layout)
+def test_ideal_follows_the_formula(ring, rule, g, images, layout):
+    net = network(*ring, rule=rule, g=g, **layout)
     task = problem(net, images)
     probabilities, gradients = first_step(device(Ideal, net), net, *task)
     expected, expected_gradients, reach = formula(net, *task)
     assert probabilities == pytest.approx(expected, abs=1e-4)
-    g_error = math.pi / 1024 * (derivative == "estimated")  # half an entry of the table
+    g_error = math.pi / 1024 * (g == "estimated")  # half an entry of the table
     for name, gradient in gradients.items():
         bound = g_error * reach.get(name, 0) + 1e-4 * abs(gradient).max()
         assert (abs(gradient - expected_gradients[name]) <= bound).all()
@@ -167,13 +168,13 @@ def test_deep_rate_scales_the_upper_masks_steps_alone():
     assert np.divide(moves[1], moves[0]) == pytest.approx([1, 0.25, 0.25, 1, 1, 1], rel=1e-3)
 
 
-@pytest.mark.parametrize("changes", [{}, {"merge": 2, "readout": "every", "feedback": "random"}])
+@pytest.mark.parametrize("changes", [{}, {"merge": 2, "readout": "every", "rule": "random"}])
 def test_the_count_of_macs_is_what_the_device_is_given(changes):
     net, given = network(**changes), []
     opened = device(Ideal, net)
     opened.run = given.extend
     take_steps(opened, net, *problem(net, 3))
-    assert sum(getattr(operation, "macs", 0) for operation in given) == 3 * net.training_macs()
+    assert sum(getattr(operation, "macs", 0) for operation in given) == 3 * training_macs(net)
 
 
 @pytest.mark.parametrize("gain", [0, 0.7])
@@ -184,17 +185,21 @@ def test_the_linearised_control_is_a_linear_filter(gain):
     mask = parameters["mask0"].weights
     drive = inputs @ mask[:-1] + net.input_range * mask[-1]
     expected = lfilter([1], [1, *[0] * 12, -gain], drive.ravel())
-    assert trainer.arrays["states0"].ravel() / 112 == pytest.approx(expected, abs=1e-4)
+    assert trainer.layers.arrays["states0"].ravel() / 112 == pytest.approx(expected, abs=1e-4)
 
 
 def test_the_ring_feeds_node_zero_from_the_last_node_two_steps_back():
     net = network(nodes=5, delay=6, layers=1, phase=math.pi / 2)
-    parameters = net.initial_parameters()
+    parameters = initial_parameters(net)
     parameters["mask0"].weights[:] = np.eye(6, 5)
     inputs = np.zeros((1, 4, 5), np.float32)
     inputs[0, 0, 4] = 1
     trainer, _ = take_steps(device(Ideal, net), net, inputs, np.array([0]), parameters)
-    assert np.argwhere(abs(trainer.arrays["states0"][0]) > 1).tolist() == [[0, 4], [2, 0], [3, 1]]
+    assert np.argwhere(abs(trainer.layers.arrays["states0"][0]) > 1).tolist() == [
+        [0, 4],
+        [2, 0],
+        [3, 1],
+    ]
 
 
 def test_without_a_loop_the_last_masks_update_is_the_gradient_of_the_loss():
@@ -213,11 +218,9 @@ def test_without_a_loop_the_last_masks_update_is_the_gradient_of_the_loss():
 
 @pytest.mark.parametrize(("bits", "bound"), [(8, 0.1), (10, 0.025)])
 @pytest.mark.parametrize("mode", ["optical", "digital", "emulated"])
-@pytest.mark.parametrize(
-    ("feedback", "derivative"), [("learned", "estimated"), ("random", "physical")]
-)
-def test_model_is_close_to_ideal(bits, bound, mode, feedback, derivative):
-    net = network(80, 81, mode, bits, feedback=feedback, derivative=derivative)
+@pytest.mark.parametrize(("rule", "g"), [("learned", "estimated"), ("random", "physical")])
+def test_model_is_close_to_ideal(bits, bound, mode, rule, g):
+    net = network(80, 81, mode, bits, rule=rule, g=g)
     task = problem(net, 30)
     probabilities, gradients = first_step(device(Model, net), net, *task)
     expected, expected_gradients = first_step(device(Ideal, net), net, *task)
@@ -227,9 +230,9 @@ def test_model_is_close_to_ideal(bits, bound, mode, feedback, derivative):
 
 
 @pytest.mark.parametrize("limits", [{"capacity": 14_000}, {"slices": 2}])
-@pytest.mark.parametrize("derivative", ["estimated", "physical"])
-def test_a_split_batch_gives_the_same_weights_with_noise_on(limits, derivative):
-    net = network(derivative=derivative)
+@pytest.mark.parametrize("g", ["estimated", "physical"])
+def test_a_split_batch_gives_the_same_weights_with_noise_on(limits, g):
+    net = network(g=g)
     task = problem(net, 30)
     whole, _ = take_steps(device(Model, net, 24), net, *task, steps=3)
     split, _ = take_steps(device(Model, net, 24, **limits), net, *task, steps=3)
@@ -245,16 +248,16 @@ def test_a_readout_too_long_for_one_accumulator_is_summed_in_spans():
     inputs, labels, parameters = problem(net, 2)
     parameters["readout"].weights /= 10
     trainer, probabilities = take_steps(device(Model, net), net, inputs, labels, parameters)
-    assert len(trainer.arrays["scores"]) == 2
+    assert len(trainer.layers.arrays["scores"]) == 2
     assert probabilities == pytest.approx(formula(net, inputs, labels, parameters)[0], abs=0.005)
 
 
 def test_what_cannot_fit_is_refused():
     net = network()
     with pytest.raises(InputError, match="batch of at most 32764"):
-        Trainer(net, net.initial_parameters(), device(Model, net), 40_000)
+        Trainer(net, initial_parameters(net), device(Model, net), 40_000)
     with pytest.raises(InputError, match="device memory"):
-        Trainer(net, net.initial_parameters(), device(Model, net, capacity=5000), 8)
+        Trainer(net, initial_parameters(net), device(Model, net, capacity=5000), 8)
 
 
 def test_the_benchmarks_other_peers_give_the_same_scores():
@@ -297,8 +300,8 @@ def test_a_boards_numpy_rounds_like_the_compiled_kernels(seed, size, bits, unit)
     for step in (1, 2, 3):
         sums = random.integers(-(2**31), 2**31, (1, size), np.int32) >> random.integers(0, 31)
         coefficients = Coefficients.at(step, 1e-3, 0.3, unit)
-        peak = model.update(compiled, sums, coefficients)
-        assert peak == Device.update(model, plain, sums, coefficients)
+        peak = update(compiled, sums, coefficients)
+        assert peak == update_in_numpy(*(a[0] for a in (*vars(plain).values(), sums)), coefficients)
     assert all(a.tobytes() == vars(plain)[part].tobytes() for part, a in vars(compiled).items())
     for values, scale in ((plain.weights, 127 / peak), (np.arange(-254, 255), 0.5)):
         assert (model.quantise(values, scale) == Device.quantise(model, values, scale)).all()

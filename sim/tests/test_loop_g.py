@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 
 import lightloop as ll
-from lightloop.reservoir.assembly import build_network, connect
-from lightloop.reservoir.trainer import Trainer
+from lightloop.calibration.session import Session
+from lightloop.reservoir.assembly import build_network, resolve
+from lightloop.reservoir.settings import Settings
+from lightloop.reservoir.trainer import Trainer, initial_parameters
 from lightloop.reservoir.true_gradient import mask_gradients
-from lightloop.settings import Settings
 from lightloop.training.losses import softmax
 from lightloop.training.surrogate import alignment_angle
 
@@ -21,9 +22,9 @@ LABELS = np.arange(6) % 3
 def laid_out(device="ideal", whitening=None, **changes):
     """A trainer whose weights are nowhere zero, and its inputs: 6 images of 4 steps of 5."""
     given = {"nodes": 7, "feed": "rows", "group": 4, "phase": 1.0} | changes
-    settings, opened = connect(Settings(**given), device)
+    settings, opened = resolve(Settings.checked(given), session := Session(device)), session.device
     network = build_network(settings, opened.board, 4, 5, 3, 2.0)
-    random, parameters = np.random.default_rng(0), network.initial_parameters()
+    random, parameters = np.random.default_rng(0), initial_parameters(network)
     for each in parameters.values():
         each.weights[...] += random.uniform(-0.2, 0.2, each.weights.shape)
     inputs = opened.quantise(random.uniform(-2, 2, (6, 4, 5)), 127 / 2)
@@ -34,8 +35,8 @@ def after_a_step(device, **changes):
     """Each array of the device, in radians or in units of the light."""
     trainer, inputs = laid_out(device, **changes)
     trainer.train(inputs, LABELS, 1, 0.0, 0.0)
-    units = {name: math.tau / 256 if "drive" in name else 1 / 112 for name in trainer.arrays}
-    return {name: array[:4].ravel() * units[name] for name, array in trainer.arrays.items()}
+    units = {name: math.tau / 256 if "drive" in name else 1 / 112 for name in trainer.layers.arrays}
+    return {name: array[:4].ravel() * units[name] for name, array in trainer.layers.arrays.items()}
 
 
 def fed(states, gain, delay):
@@ -92,7 +93,7 @@ def test_a_users_g_trains_and_its_run_predicts_without_it(tmp_path):
     [
         {"layers": 3, "delay": 3},
         {"merge": True, "pool": 4, "readout": "every", "whitening": np.float32(np.eye(5) + 0.1)},
-        {"stacking": "space", "layer_gains": "0.9,-0.5", "layer_delays": "8,5"},
+        {"stacking": "space", "layer_gains": [0.9, -0.5], "layer_delays": "8,5"},
     ],
 )
 def test_the_true_gradient_matches_finite_differences_through_the_ideal_device(changes):
@@ -102,9 +103,11 @@ def test_the_true_gradient_matches_finite_differences_through_the_ideal_device(c
 
     def loss(name, step):
         weights[name] += step
-        trainer.upload()
+        trainer.layers.weights[name].upload(abs(weights[name]).max())
+        scores = trainer.scores(inputs)
         weights[name] -= step
-        return -np.log(softmax(trainer.scores(inputs))[range(6), LABELS]).sum()
+        trainer.layers.weights[name].upload(abs(weights[name]).max())
+        return -np.log(softmax(scores)[range(6), LABELS]).sum()
 
     for name, gradient in exact.items():
         for direction in (gradient, np.random.default_rng(1).normal(size=gradient.shape)):

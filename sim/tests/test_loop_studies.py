@@ -2,16 +2,13 @@
 
 import json
 import math
-from contextlib import closing
 
 import numpy as np
 import pytest
 from matplotlib.image import imread
 
 from lightloop.cli import main
-from lightloop.diagnostics.verify import verify
-from lightloop.reservoir.assembly import build_network, connect
-from lightloop.settings import Settings
+from lightloop.diagnostics.verify import on_nominal_bench, verify
 from lightloop.studies.noise import snr_db
 from lightloop.studies.timing import crossover, estimate
 from lightloop.sweep import search
@@ -89,12 +86,15 @@ def test_the_crossover_of_a_line_and_a_parabola():
 @pytest.mark.parametrize("board", ["pynq-z2", "red-pitaya", "rfsoc4x2"])
 def test_the_formula_is_near_the_simulated_cycles(board):
     loop = "emulated" if board == "pynq-z2" else "optical"
-    given = Settings(
-        nodes=101, layers=1, rule="random", g="physical", feed="rows", board=board, loop=loop
-    )
-    settings, device = connect(given, "rtl")
-    with closing(device):
-        network = build_network(settings, device.board, 28, 28, 10, 1.0)
+    given = {
+        "nodes": 101,
+        "layers": 1,
+        "rule": "random",
+        "g": "physical",
+        "board": board,
+        "loop": loop,
+    }
+    with on_nominal_bench(given, "rtl") as (_, network, device):
         simulated = verify(network, device, 16).profile.values()
     formula = estimate(given, board, 16).profile
     assert formula["cycles_per_image"] == pytest.approx(simulated["cycles_per_image"], rel=0.2)
@@ -103,9 +103,8 @@ def test_the_formula_is_near_the_simulated_cycles(board):
 
 @slow
 def test_the_gateware_takes_a_table_for_g_beside_its_emulated_loop():
-    given = Settings(nodes=9, feed="rows", loop="emulated", g_shape="triangle")
-    settings, device = connect(given, "rtl")
-    with closing(device):
-        verdict = verify(build_network(settings, device.board, 4, 5, 3, 1.0), device, 8)
+    given = {"nodes": 9, "loop": "emulated", "g_shape": "triangle"}
+    with on_nominal_bench(given, "rtl", steps=4) as (_, network, device):
+        verdict = verify(network, device, 8)
     assert verdict.compared
     assert not verdict.mismatches

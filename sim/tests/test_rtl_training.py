@@ -16,11 +16,10 @@ from lightloop.board.profile import OPERATIONS_PER_WEIGHT
 from lightloop.cli import main
 from lightloop.contract.boards import BOARDS
 from lightloop.device.calibration import Calibration
-from lightloop.device.interface import Device
 from lightloop.device.operations import Loop
 from lightloop.diagnostics.verify import verify
 from lightloop.reservoir.network import Network
-from lightloop.training.optimiser import Coefficients, Parameter
+from lightloop.training.optimiser import Coefficients, update_in_numpy
 from lightloop_sim.rtl.device import Rtl
 
 
@@ -120,11 +119,7 @@ def test_the_host_estimate_counts_what_numpy_does():
     def counted():
         return np.ones(100, np.float32).view(Counted)
 
-    parameter, coefficients = (
-        Parameter(counted(), counted(), counted()),
-        Coefficients.at(1, 1, 0, 1),
-    )
-    Device.update(None, parameter, counted(), coefficients)
+    update_in_numpy(counted(), counted(), counted(), counted(), Coefficients.at(1, 1, 0, 1))
     conversions = 4  # of the gradient; and the scaling, rounding and casting of the new weight
     assert Counted.elements == 100 * (OPERATIONS_PER_WEIGHT - conversions)
 

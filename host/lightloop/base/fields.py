@@ -1,80 +1,159 @@
-"""Dataclasses whose fields say what they mean and may be. Options and checks come from that."""
+"""Dataclasses whose fields say what they mean and may be.
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field, fields, replace
+Checks, command-line options, signatures and `help()` all come from that one definition.
+"""
+
+import inspect
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import MISSING, dataclass, field, fields
 from difflib import get_close_matches
+from inspect import Parameter, Signature
 from numbers import Real
-from typing import Any, ClassVar, NamedTuple, TypeVar
+from typing import Any, ClassVar, NamedTuple, TypeVar, cast
 
 from lightloop.errors import InputError
 
-R = TypeVar("R", bound="Ruled")
+#: Values by setting, on their way to a record. A setting that is still open is absent.
+Choices = dict[str, Any]
+#: The default of a setting that is always chosen to suit the data or the bench.
+AUTOMATIC: Any = MISSING
+
+F = TypeVar("F", bound="Fields")
+T = TypeVar("T")
 
 
-class Rule(NamedTuple):
-    """What a setting means and may be."""
+class Spec(NamedTuple):
+    """What a setting means and may be. A default that is not allowed means that it is off."""
 
+    default: Any
     meaning: str
-    kind: type
-    allowed: tuple[Any, ...]  # the choices, or a number's least and greatest value
+    kind: type = object  # a tuple is a list of numbers, and an object is the caller's to check
+    allowed: Any = ()  # a number's least and greatest value, or the choices, or a table of them
+    usually: str = ""  # what happens if it is left out, where the default does not say
 
     def __str__(self) -> str:
-        if self.kind is bool:
-            return "true or false"
-        if self.kind is str:
-            return f"one of {', '.join(self.allowed)}" if self.allowed else "text"
-        return "a {}number from {} to {}".format("whole " * (self.kind is int), *self.allowed)
+        if self.kind in (int, float):
+            return "a {}number from {} to {}".format("whole " * (self.kind is int), *self.allowed)
+        words = {bool: "true or false", tuple: "a list of numbers, such as 0.9,0.6", object: ""}
+        return words.get(self.kind, f"one of {', '.join(map(str, self.allowed))}")
 
-    def accepts(self, value: Any) -> bool:
-        if self.kind in (bool, str):
-            return isinstance(value, self.kind) and (value in self.allowed or not self.allowed)
-        if isinstance(value, bool) or not isinstance(value, Real):
-            return False
-        low, high = self.allowed
-        return bool(low <= value <= high) and (self.kind is float or value % 1 == 0)
+    @property
+    def when_left_out(self) -> str:
+        if self.usually or self.default is AUTOMATIC:
+            return self.usually
+        return "none" if self.parse(self.default) is None else str(self.default)
+
+    def parse(self, value: Any) -> Any:
+        """The value as a plain one of its kind, or None if it is not allowed."""
+        if self.kind is object:
+            return None if isinstance(value, str) and not value else value
+        if self.kind is tuple:
+            with suppress(TypeError, ValueError):
+                words = value.replace(",", " ").split() if isinstance(value, str) else value
+                return tuple(map(float, words)) or None
+            return None
+        if self.kind in (int, float):
+            low, high = self.allowed
+            fits = isinstance(value, Real) and not isinstance(value, bool) and low <= value <= high
+            return self.kind(value) if fits and (self.kind is float or value % 1 == 0) else None
+        if not isinstance(value, self.kind) or (self.allowed and value not in self.allowed):
+            return None
+        if isinstance(self.allowed, Mapping):  # names that share an entry are saved as the first
+            return next(name for name, each in self.allowed.items() if each is self.allowed[value])
+        return self.kind(value)
 
 
-def ruled(default: Any, meaning: str, *allowed: Any) -> Any:
-    """A dataclass field that carries its `Rule`. With nothing `allowed`, it takes any text."""
-    kind = type(allowed[0]) if allowed else str
-    return field(default=default, metadata={"rule": Rule(meaning, kind, allowed)})
+def setting(default: Any, meaning: str, *allowed: Any, usually: str = "") -> Any:
+    """A dataclass field that carries its `Spec`. `allowed` may be one table, whose keys count."""
+    kind, choices = type((*allowed, default)[0]), allowed
+    if kind is dict:
+        kind, choices = str, allowed[0]
+    elif kind is str and not allowed:
+        kind = object
+    return field(default=default, metadata={"spec": Spec(default, meaning, kind, choices, usually)})
 
 
 @dataclass(frozen=True)
-class Ruled:
-    """Checks each `ruled` field. One whose default is None may stay None."""
+class Fields:
+    """A record in which every field has a value, checked against its `Spec`."""
 
     noun: ClassVar[str] = "setting"
+    subject: ClassVar[str] = "{name}"  # of the sentence that refuses a value
 
     def __post_init__(self) -> None:
-        for name, rule in self.rules().items():
+        for name, spec in self.specs().items():
             value = getattr(self, name)
-            if value is None and getattr(type(self), name) is None:
-                continue
-            if not rule.accepts(value):
-                raise InputError(f"{name} must be {rule}, not {value!r}")
-            # NumPy's scalars would not go into JSON.
-            object.__setattr__(self, name, rule.kind(value))
+            if type(value) is not type(spec.default) or value != spec.default:
+                object.__setattr__(self, name, self._parsed(name, spec, value))
 
     @classmethod
-    def rules(cls) -> dict[str, Rule]:
-        return {each.name: each.metadata["rule"] for each in fields(cls)}
+    def specs(cls) -> dict[str, Spec]:
+        return {each.name: each.metadata["spec"] for each in fields(cls)}
 
     @classmethod
-    def like(cls, name: str, default: Any) -> Any:
-        """This class's field with another default, for a subclass."""
-        return field(default=default, metadata={"rule": cls.rules()[name]})
+    def defaults(cls) -> Choices:
+        return {each.name: each.default for each in fields(cls) if each.default is not AUTOMATIC}
 
     @classmethod
-    def named(cls: type[R], values: Mapping[str, Any]) -> R:
-        """Like the constructor, with a hint for a misspelt name."""
-        rules = cls.rules()
-        for name in values:
-            if name not in rules:
-                known = get_close_matches(name.lower(), rules, 1) or rules
+    def like(cls, name: str, default: Any, usually: str = "") -> Any:
+        """This class's field with another default, for another class."""
+        spec = cls.specs()[name]._replace(default=default, usually=usually)
+        return field(default=default, metadata={"spec": spec})
+
+    @classmethod
+    def checked(cls, given: Mapping[str, Any]) -> Choices:
+        """What a user gave, as plain values. None counts as left out."""
+        specs = cls.specs()
+        for name in given:
+            if name not in specs:
+                known = get_close_matches(name.lower(), specs, 1) or specs
                 raise InputError(f"unknown {cls.noun} {name!r}; use {', '.join(known)}")
-        return cls(**values)
+        return {n: cls._parsed(n, specs[n], v) for n, v in given.items() if v is not None}
 
-    def with_defaults(self: R, **defaults: Any) -> R:
-        """A copy, with the fields that are still None filled in."""
-        return replace(self, **{k: v for k, v in defaults.items() if getattr(self, k) is None})
+    @classmethod
+    def of(cls: type[F], choices: Mapping[str, Any]) -> F:
+        """The record of those choices that are fields of this class."""
+        return cls(**{name: choices[name] for name in cls.specs() if name in choices})
+
+    def chosen(self) -> Choices:
+        """Every value but those that are off."""
+        return {name: value for name, value in self.as_json().items() if value is not None}
+
+    def as_json(self) -> dict[str, Any]:
+        """Every value, with None for one that is off."""
+        return {name: spec.parse(getattr(self, name)) for name, spec in self.specs().items()}
+
+    @classmethod
+    def _parsed(cls, name: str, spec: Spec, value: Any) -> Any:
+        if (parsed := spec.parse(value)) is None:
+            subject = cls.subject.format(name=name, meaning=spec.meaning)
+            raise InputError(f"{subject} must be {spec}, not {value!r:.60}")
+        return parsed
+
+
+def documented(specs: Mapping[str, Spec], positional: int = 0) -> Callable[[type[T]], type[T]]:
+    """Show a class's keywords to `help()` and `inspect.signature`.
+
+    The first `positional` are required. Of the rest, one that has no fixed default shows None.
+    """
+    parameters = [Parameter(name, Parameter.POSITIONAL_OR_KEYWORD) for name in specs][:positional]
+    for name, spec in list(specs.items())[positional:]:
+        default = None if spec.usually else spec.parse(spec.default)
+        parameters.append(Parameter(name, Parameter.KEYWORD_ONLY, default=default))
+
+    def decorate(cls: Any) -> Any:
+        cls.__signature__ = Signature(parameters)
+        return explained(cls, specs)
+
+    return decorate
+
+
+def explained(cls: type[T], specs: Mapping[str, Spec] | None = None) -> type[T]:
+    """Add the meaning of each keyword to a class's docstring; by default, of its own fields."""
+    lines = [inspect.cleandoc(cls.__doc__ or ""), "", "Parameters", "----------"]
+    for name, spec in (specs or cast(Fields, cls).specs()).items():
+        facts = str(spec), spec.when_left_out and f"default {spec.when_left_out}"
+        lines += [f"{name} : {'; '.join(filter(None, facts))}", f"    {spec.meaning}"]
+    cls.__doc__ = "\n".join(lines)
+    return cls

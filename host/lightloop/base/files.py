@@ -1,9 +1,10 @@
 """Files that are written whole or not at all."""
 
+import hashlib
 import json
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -34,3 +35,26 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
 def write_json(path: Path, values: dict[str, Any]) -> None:
     with replacing(path) as file:
         file.write(json.dumps(values, indent=2, default=float).encode() + b"\n")
+
+
+class Results:
+    """A folder with a JSON file for each piece of work that has finished, so that work resumes."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def find(self, work: Mapping[str, Any]) -> Any:
+        """The result of the work that these values describe; None if it is missing or damaged."""
+        with suppress(FileNotFoundError, ValueError):
+            return json.loads(self._path(work).read_bytes())
+
+    def keep(self, work: Mapping[str, Any], result: dict[str, Any]) -> None:
+        self._folder.mkdir(parents=True, exist_ok=True)
+        write_json(self._path(work), result)
+
+    def _path(self, work: Mapping[str, Any]) -> Path:
+        return self._folder / f"{hashlib.sha256(key(work).encode()).hexdigest()[:16]}.json"
+
+
+def key(values: Mapping[str, Any]) -> str:
+    return json.dumps(values, sort_keys=True)

@@ -4,17 +4,16 @@ import os
 import platform
 import shutil
 from collections.abc import Callable, Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from importlib.metadata import PackageNotFoundError, version
 from typing import Literal, NamedTuple
 
 from lightloop.board import overlay
-from lightloop.board.driver import Driver
 from lightloop.board.selftest import self_test
 from lightloop.contract import contract_hash
 from lightloop.contract.boards import Board
 from lightloop.device.calibration import Calibration
-from lightloop.device.interface import Device, open_device
+from lightloop.device.interface import Device, declared, open_device
 from lightloop.errors import DeviceError, LightloopError
 
 #: For each: what needs it, and how to get it.
@@ -60,7 +59,7 @@ class Finding(NamedTuple):
 def examine(device: str, board: Board) -> list[Finding]:
     """Opening `pynq` loads its bitstream, unless that is there already."""
     findings = installation()
-    if device.partition(":")[0] == "pynq":
+    if _is_on_this_board(device):
         findings += [
             _attempt("root", _root),
             _attempt("loaded before", _loaded_before),
@@ -139,12 +138,20 @@ def _design(name: str, device: Device) -> Finding:
         f"{name} as {device.board.name}: {core.rows} x {core.columns} MACs of {core.operand_bits} "
         f"bits, {device.capacity >> 20} MiB for arrays"
     )
-    return Finding("design", "ok", found + f", load {device.load_id}" * isinstance(device, Driver))
+    return Finding(
+        "design", "ok", found + f", load {device.load_id}" * (device.counters() is not None)
+    )
 
 
 def _test(device: Device) -> str | tuple[str, str]:
     if device.dtype(8).kind == "f":
         return "not run: it checks integer arithmetic", "choose device model, rtl or pynq"
-    if not isinstance(device, Driver):  # which passed it as it opened
+    if device.counters() is None:  # gateware passed it as it opened
         self_test(device)
     return "passed"
+
+
+def _is_on_this_board(device: str) -> bool:
+    with suppress(LightloopError):  # opening it will fail too, and that is reported
+        return declared(device).needs_root
+    return False

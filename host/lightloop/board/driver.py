@@ -6,11 +6,11 @@ import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from lightloop.base.arrays import Array
+from lightloop.board.overlay import Overlay
 from lightloop.board.program import Instruction, assemble
 from lightloop.board.selftest import self_test
 from lightloop.board.window import Window, hull
@@ -31,9 +31,6 @@ from lightloop.device.interface import Buffer, Device
 from lightloop.device.operations import Multiply, Operation, Stream
 from lightloop.errors import DeviceError, InputError
 
-if TYPE_CHECKING:
-    from lightloop.board.overlay import Overlay
-
 LIST_COMMANDS = 1024  # more than this take another doorbell
 RETRIES = 3  # for each sequence that the converters spoil
 _ALIGNMENT = 256  # of arrays: whole cache lines, and whole bursts
@@ -43,7 +40,7 @@ _COUNTERS = [register.name for register in REGISTERS if register.access is Acces
 
 
 class Driver(Device):
-    """`usage` adds up the fabric's counters, and the host's doorbells, retries and bytes."""
+    """`usage` adds up the fabric's counters, and the host's doorbells, retries, bytes and waits."""
 
     slices = 2
     needs_calibration = True
@@ -51,14 +48,13 @@ class Driver(Device):
     timeout = 5.0
 
     def __init__(
-        self, board: Board, calibration: Calibration, overlay: "Overlay", pool_bytes: int
+        self, board: Board, calibration: Calibration, overlay: Overlay, pool_bytes: int
     ) -> None:
         super().__init__(replace(board, core=_identify(overlay, board)), calibration)
         self.overlay = overlay
         self.has_optics, self.has_slow_output = board.has_converters, board.has_slow_output
         self.capacity = min(int(pool_bytes * POOL_SHARE), 1 << 30)
         self.usage: Counter[str] = Counter()
-        self.seconds_waited = 0.0
         self._window: Window | None = None
         self._resetting = False
         self._token = secrets.randbelow(2**32 - 1) + 1
@@ -75,6 +71,9 @@ class Driver(Device):
             raise DeviceError("the device holds no arrays: it is closed, or none were allocated")
         return self._window
 
+    def counters(self) -> Counter[str]:
+        return self.usage
+
     def set_calibration(self, calibration: Calibration) -> None:
         self._check_owner()
         super().set_calibration(calibration)
@@ -87,6 +86,7 @@ class Driver(Device):
         time.sleep(settling)
 
     def allocate(self, buffers: Mapping[str, Buffer]) -> dict[str, Array]:
+        self._allocations += 1
         starts, end = {}, LIST_COMMANDS * COMMAND_BYTES
         for name, (shape, bits) in buffers.items():
             starts[name] = end
@@ -193,7 +193,7 @@ class Driver(Device):
                     )
                 deadline, progress = time.perf_counter() + self.timeout, now
             time.sleep(20e-6)
-        self.seconds_waited += time.perf_counter() - began
+        self.usage["nanoseconds_waited"] += round((time.perf_counter() - began) * 1e9)
 
     def _owns_core(self) -> bool:
         return self.overlay.is_loaded() and self.overlay["owner"] == self._token
@@ -206,7 +206,7 @@ class Driver(Device):
             )
 
 
-def _identify(overlay: "Overlay", board: Board) -> Core:
+def _identify(overlay: Overlay, board: Board) -> Core:
     if overlay["identity"] != IDENTITY:
         raise DeviceError("the loaded bitstream is not a Lightloop core; check its file name")
     if overlay["contract"] != contract_hash():

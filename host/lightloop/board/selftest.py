@@ -7,9 +7,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from lightloop.base.arrays import Array
 from lightloop.contract.boards import MAX_DELAY
-from lightloop.contract.formats import GAIN_FRACTION, PHASE_BITS, SUM_BITS, TABLE_BITS, WIDE_BITS
+from lightloop.contract.formats import (
+    GAIN_FRACTION,
+    PHASE_BITS,
+    SUM_BITS,
+    TABLE_BITS,
+    WIDE_BITS,
+    round_shift,
+    wrap,
+)
 from lightloop.device.interface import Buffer, Device
 from lightloop.device.lowering import lower
 from lightloop.device.operations import Estimate, Loop, Multiply
@@ -59,15 +66,15 @@ def self_test(device: Device) -> None:
     )
 
     tall, wide = values["tall"], values["wide"]
-    scaled = _round_shift(values["a"].T @ values["b"].T, shift)
-    values["gated"][:, 1:-1] = _wrap(_round_shift(scaled * values["gate"], bits - 1), bits)
+    scaled = round_shift(values["a"].T @ values["b"].T, shift)
+    values["gated"][:, 1:-1] = wrap(round_shift(scaled * values["gate"], bits - 1), bits)
     values["rows"] = tall @ wide[:, : core.columns]
-    values["columns"] = _wrap(values["columns"] + tall[: core.rows] @ wide, SUM_BITS)
+    values["columns"] = wrap(values["columns"] + tall[: core.rows] @ wide, SUM_BITS)
     fields = lower(estimate, device.board, device.calibration).fields
     phase = values["drive"] + fields["bias"]
     feedback = values["states"][:, : -_LOOP.delay] * fields["feedback_gain"]
-    phase[:, _LOOP.delay :] += _round_shift(feedback, GAIN_FRACTION)
-    entries = _round_shift(phase, PHASE_BITS - TABLE_BITS) % (1 << TABLE_BITS)
+    phase[:, _LOOP.delay :] += round_shift(feedback, GAIN_FRACTION)
+    entries = round_shift(phase, PHASE_BITS - TABLE_BITS) % (1 << TABLE_BITS)
     values["looked up"] = values["table"][entries]
 
     suspects = {
@@ -84,11 +91,3 @@ def self_test(device: Device) -> None:
                 f"{suspects.get(name, 'stray DMA writes')}; do not train with this bitstream, "
                 "and build it again with Vivado"
             )
-
-
-def _round_shift(values: Array, shift: int) -> Array:
-    return (values + (1 << shift - 1)) >> shift
-
-
-def _wrap(values: Array, bits: int) -> Array:
-    return (values + (1 << bits - 1)) % (1 << bits) - (1 << bits - 1)

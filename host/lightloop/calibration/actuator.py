@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from lightloop.device.interface import Device
 from lightloop.errors import DeviceError, InputError
-from lightloop.settings import LoopSettings
+from lightloop.settings import Tracking
 
 SetBias = Callable[[float], object]
 
@@ -15,9 +15,9 @@ _OTHERS = "give set_bias, a function that moves the bias supply (--set-bias MODU
 
 
 def choose_actuator(
-    settings: LoopSettings, device: Device, passes_dc: bool, set_bias: SetBias | None
+    settings: Tracking, device: Device, passes_dc: bool, set_bias: SetBias | None, moves_bias: bool
 ) -> str:
-    """`dac`, `slow` or `callback`; or `none`, if the settings can do without."""
+    """Choose `dac`, `slow` or `callback`; or `none`, if nothing has to move the bias."""
     usable = {"callback": set_bias is not None, "dac": passes_dc, "slow": device.has_slow_output}
     if settings.actuator and not usable[settings.actuator]:
         causes = {
@@ -29,7 +29,7 @@ def choose_actuator(
     name = settings.actuator or next((name for name in usable if usable[name]), "none")
     if name == "none":
         cause = f"{_NO_DC}, and {device.board.name} has no slow output; {_OTHERS}, or"
-        if settings.moves_bias:
+        if moves_bias:
             raise InputError(f"physical g needs a bias actuator: {cause} use estimated g")
         if settings.track and settings.calibrate:
             raise InputError(f"drift correction needs a bias actuator: {cause} set --no-track")

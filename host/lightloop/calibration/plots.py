@@ -1,22 +1,26 @@
 """The picture of a calibration: what was measured, with the fit drawn over it."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from lightloop.base.files import replacing
+from lightloop.base.reports import drawing
+from lightloop.calibration.fit import Fit
 from lightloop.calibration.measure import Measurement
+from lightloop.calibration.record import Record
 from lightloop.calibration.signals import filtered
 
 _POINTS = 3000
 
 
 def draw_calibration(path: Path, measurement: Measurement) -> None:
-    from matplotlib.figure import Figure
+    with drawing(path, 12, 3.8) as figure:
+        _draw(figure, *measurement)
 
-    record, fit = measurement
+
+def _draw(figure: Any, record: Record, fit: Fit) -> None:
     bench, v, phase = record.calibration, fit.values, fit.phase()
-    figure = Figure(figsize=(12, 3.8), constrained_layout=True)
     figure.suptitle(str(record), fontsize=10)
     transfer, impulse, echo = (figure.add_subplot(1, 3, place) for place in (1, 2, 3))
 
@@ -47,5 +51,3 @@ def draw_calibration(path: Path, measurement: Measurement) -> None:
     for axes in (transfer, impulse, echo):
         axes.legend()
         axes.grid(alpha=0.3)
-    with replacing(path) as file:
-        figure.savefig(file, format="png", dpi=120)

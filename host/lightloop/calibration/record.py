@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Any
 
-from lightloop.base.files import replacing
+from lightloop.base.files import write_json
 from lightloop.device.calibration import Calibration
 from lightloop.errors import InputError
 
@@ -57,10 +57,8 @@ class Record:
 
 
 def write_record(path: Path, record: Record) -> None:
-    contents = {"format": FORMAT, "version": VERSION, **record.values()}
     path.parent.mkdir(parents=True, exist_ok=True)
-    with replacing(path) as file:
-        file.write(json.dumps(contents, indent=2).encode() + b"\n")
+    write_json(path, {"format": FORMAT, "version": VERSION, **record.values()})
 
 
 def read_record(path: Path) -> Record:

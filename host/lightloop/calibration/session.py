@@ -1,71 +1,112 @@
-"""A bench whose values are not known: calibrated before use, tracked, and saved with the run."""
+"""The one owner of an open device: it opens, calibrates, tracks and closes it."""
 
-import logging
-import math
-import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from copy import copy
 from dataclasses import asdict, replace
-from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, cast
 
+from lightloop.base.fields import Choices, Spec
 from lightloop.base.files import Source
+from lightloop.base.messages import log
+from lightloop.calibration import sizing
 from lightloop.calibration.actuator import SetBias, Supply, choose_actuator
 from lightloop.calibration.measure import measure
 from lightloop.calibration.optics_file import read_optics
 from lightloop.calibration.record import Record, default_record, read_record
-from lightloop.calibration.sizing import suit_record
+from lightloop.calibration.sizing import Needs, complete
 from lightloop.calibration.tracker import Drift, Tracker
-from lightloop.device.interface import Device, OpticsKeys
+from lightloop.contract.boards import DEFAULT_BOARD, find_board
+from lightloop.device.calibration import Calibration
+from lightloop.device.interface import Device, OpticsKeys, open_device
+from lightloop.device.wrappers import PerLayer, portable
 from lightloop.errors import InputError
-from lightloop.reservoir.assembly import connect, limit_drive
-from lightloop.settings import L
+from lightloop.settings import Tracking
 
+#: What a run keeps of its bench, as JSON.
 State = dict[str, Any]
+Held = TypeVar("Held")
 
-_PHASE_TOLERANCE = 0.1  # radians
+#: The keywords of `Session`, which every class that runs on a device takes too.
+BENCH = {
+    "device": Spec("model", "model, ideal, rtl, pynq, ssh://USER@BOARD, or an open Device"),
+    "optics": Spec(None, "the modelled bench of model or rtl: a TOML file, or its keys"),
+    "calibration": Spec(None, "the record to apply", usually="calibration.json, if it exists"),
+    "set_bias": Spec(None, "a function that moves the bias supply to a level from 0 to 1"),
+}
 
-_warn = logging.getLogger("lightloop").warning
 
+class Session:
+    """A device that is given by name is opened and closed here. An open one stays the caller's.
 
-class Bench:
-    """What the user has said about the bench, and what `connect` then finds out."""
+    Copies and pickles are closed, so each opens a named device for itself.
+    """
+
+    device: Device  # while open: the one to work on, which may track drift or have a loop per layer
+    _opened: Device | None = None
+    _tracker: Tracker | None = None
+    _held: Any = None
+    _allocations, _measured = 0, False
 
     def __init__(
         self,
-        optics: Source | OpticsKeys | None,
-        calibration: Source | None,
-        set_bias: SetBias | None,
-        progress: bool,
+        device: str | Device = "model",
+        optics: Source | OpticsKeys | None = None,
+        calibration: Source | None = None,
+        set_bias: SetBias | None = None,
+        progress: bool = True,
     ) -> None:
+        if not isinstance(device, str | Device):
+            raise InputError(
+                f"device must be a name such as 'model' or an open Device, not {device!r:.40}; "
+                "move a PyTorch module's tensors with .to()"
+            )
         if set_bias is not None and not callable(set_bias):
             raise InputError(f"set_bias must be a function of a level, not {set_bias!r:.40}")
-        self._optics = None if optics is None else read_optics(optics)
+        self.name = device if isinstance(device, str) else ""
+        self.optics = None if optics is None else read_optics(optics)
         self._named = None if calibration is None else read_record(Path(calibration).expanduser())
-        self._set_bias, self._progress = set_bias, progress
-        self._trusts_records, self._actuator = True, "none"
-        self._device: Device | None = None
-        self._tracker: Tracker | None = None
+        self._wanted, self._set_bias, self._progress = device, set_bias, progress
+        self._trusts_records = True
 
-    def resume(self, saved: State | None, device: str | Device) -> None:
-        """Trust no record from before the break, and by default model the run's own bench."""
-        self._trusts_records = False
-        if (
-            isinstance(device, str)
-            and self._optics is None
-            and saved
-            and saved.get("optics") is not None
-        ):
-            self._optics = read_optics(saved["optics"])
+    @property
+    def is_open(self) -> bool:
+        return self._opened is not None
 
-    def connect(
-        self, settings: L, device: str | Device, saved: State | None, free_nodes: bool
-    ) -> tuple[L, Device]:
-        """Like `assembly.connect`. A modelled bench goes on from `saved`, if that is its state."""
-        self._device = self._tracker = None
-        connected = connect(settings, device, self._optics, partial(self._align, saved, free_nodes))
-        if (self._named or self._set_bias) and not self._tracker:
-            _warn("this run calibrates nothing, so calibration and set_bias are not used")
-        return connected
+    def open(self, choices: Choices, needs: Needs, saved: State | None = None) -> Choices:
+        """Open and measure the bench. Returns the choices, with all those about the loop made.
+
+        A modelled bench goes on from `saved`, if that is its state.
+        """
+        self.close()
+        with self.closed_on_failure():
+            device = self.device = self._opened = self._open_device(choices, needs)
+            choices = _suit_converters(choices, device)
+            self._measured = device.needs_calibration and choices.get("loop") != "emulated"
+            if self._measured:
+                choices = self._align(choices, needs, saved)
+            if (self._named or self._set_bias) and not self._tracker:
+                log.warning("this run calibrates nothing, so calibration and set_bias are not used")
+            if not self.name:
+                choices = sizing.suit_open_device(choices, needs, self.device)
+            return (
+                choices | complete(choices, needs, device.board, self.device.calibration).chosen()
+            )
+
+    def stack(self, benches: Sequence[Calibration]) -> None:
+        """From now on, give each layer a modelled bench of its own."""
+        self.device = PerLayer([open_device(self.name, self.device.board, b) for b in benches])
+
+    def holding(
+        self, lay_out: Callable[[Device], Held], fits: Callable[[Held], bool] = lambda _: True
+    ) -> Held:
+        """What `lay_out` put on the device; laid out again if anyone has allocated since."""
+        count = self.device.allocations()
+        if self._held is None or not count or count != self._allocations or not fits(self._held):
+            self._held = None  # frees its memory first
+            self._held, self._allocations = lay_out(self.device), self.device.allocations()
+        return cast(Held, self._held)
 
     def catch_up(self) -> None:
         """Correct what has drifted since the last batch, however long ago that was."""
@@ -73,70 +114,134 @@ class Bench:
             self._tracker.catch_up()
 
     def state(self) -> State | None:
-        """For a checkpoint: JSON from which `connect` goes on exactly."""
-        if self._device is None:
+        """For a checkpoint: what `open` needs to go on exactly, if the bench was not known."""
+        device, tracker = self._opened, self._tracker
+        if device is None or not self._measured:
             return None
-        device, tracker = self._device, self._tracker
-        state = {"optics": self._optics, "load_id": device.load_id, "clock": device.clock()}
+        state = {"optics": self.optics, "load_id": device.load_id, "clock": device.clock()}
         if tracker:
             state |= {"record": tracker.record.values(), "drift": asdict(tracker.drift)}
             state |= {"actuator": self._actuator}
         return state
 
-    def _align(
-        self, saved: State | None, free_nodes: bool, settings: L, device: Device
-    ) -> tuple[L, Device]:
-        self._device = device
+    def resume(self, saved: State | None) -> None:
+        """Trust no record from before the break, and by default model the run's own bench."""
+        self._trusts_records = False
+        if self.name and self.optics is None and saved and saved.get("optics") is not None:
+            self.optics = read_optics(saved["optics"])
+
+    def close(self) -> None:
+        opened, self._opened, self._tracker, self._held = self._opened, None, None, None
+        vars(self).pop("device", None)
+        if opened is not None and self.name:
+            opened.close()
+
+    @contextmanager
+    def closed_on_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException:
+            self.close()
+            raise
+
+    def __getstate__(self) -> dict[str, Any]:
+        live = "device", "_opened", "_tracker", "_held"
+        return portable({name: value for name, value in vars(self).items() if name not in live})
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Session":
+        twin = copy(self)
+        twin._wanted = self._wanted
+        return twin
+
+    def _open_device(self, choices: Choices, needs: Needs) -> Device:
+        if isinstance(self._wanted, str):
+            board = find_board(choices.get("board") or DEFAULT_BOARD)
+            return open_device(
+                self.name, board, sizing.built_for(complete(choices, needs, board)), self.optics
+            )
+        if self.optics is not None:
+            raise InputError("an open device has its bench already; give optics when it is opened")
+        return self._wanted
+
+    def _align(self, choices: Choices, needs: Needs, saved: State | None) -> Choices:
+        device, offered = self.device, self._named or default_record()
         clock, record, drift = _continuation(saved, device)
-        offered = self._named or default_record()
-        settings = limit_drive(settings, device, offered)
-        assert settings.drive_limit
+        choices = choices | {"drive_limit": limit_drive(Tracking.of(choices), device, offered)}
+        settings = Tracking.of(choices)
         if settings.calibrate:
-            record = record or self._record(device, offered if self._trusts_records else None)
+            record = record or self._record(offered if self._trusts_records else None)
             calibration = replace(record.calibration, drive_limit=settings.drive_limit)
-            record = replace(record, calibration=calibration)
-            settings, self._tracker = self._track(settings, device, record, free_nodes)
+            choices, tracker = self._track(choices, needs, replace(record, calibration=calibration))
             # A supply's level means nothing to another actuator.
             if drift and saved and saved.get("actuator") == self._actuator:
-                self._tracker.restore(drift)
+                tracker.restore(drift)
             else:
-                self._tracker.acquire()
+                tracker.acquire()
             if self._actuator == "none":
-                settings = _accept_phase(settings, self._tracker.bias)
+                choices = sizing.suit_bias(choices, tracker.bias)
         elif not device.board.passes_dc:
-            choose_actuator(replace(settings, actuator=None), device, False, None)
+            choose_actuator(replace(settings, actuator=""), device, False, None, needs.moves_bias)
         if clock is not None:
             device.set_clock(clock)
-        return settings, self._tracker or device
+        return choices
 
-    def _record(self, device: Device, offered: Record | None) -> Record:
-        if offered and offered.load_id == device.load_id:
+    def _record(self, offered: Record | None) -> Record:
+        if offered and offered.load_id == self.device.load_id:
             self._say(f"applying the calibration record: {offered}")
             return offered
         if offered:
-            _warn("the calibration record is of another bench or bitstream load; measuring again")
-        record = measure(device).record
+            log.warning(
+                "the calibration record is of another bench or bitstream load; measuring again"
+            )
+        record = measure(self.device).record
         self._say(f"calibrated: {record}")
         return record
 
-    def _track(
-        self, settings: L, device: Device, record: Record, free_nodes: bool
-    ) -> tuple[L, Tracker]:
-        passes_dc = device.board.passes_dc and not record.dac_coupling
-        self._actuator = choose_actuator(settings, device, passes_dc, self._set_bias)
-        supplies = {"slow": None, "callback": self._set_bias}
-        supply = None
-        if self._actuator in supplies:
-            supply = Supply(device, supplies[self._actuator], settings.settling)
-        settings = suit_record(settings, device.board, record, free_nodes)
-        self._say(
-            f"{settings.nodes} nodes at hold {settings.hold}; bias actuator: {self._actuator}"
+    def _track(self, choices: Choices, needs: Needs, record: Record) -> tuple[Choices, Tracker]:
+        device, passes_dc = self.device, self.device.board.passes_dc and not record.dac_coupling
+        self._actuator = actuator = choose_actuator(
+            Tracking.of(choices), device, passes_dc, self._set_bias, needs.moves_bias
         )
-        return settings, Tracker(device, record, settings, supply)
+        choices = sizing.suit_record(choices, needs, device.board, record)
+        settings, supplies = (
+            complete(choices, needs, device.board),
+            {"slow": None, "callback": self._set_bias},
+        )
+        supply = (
+            Supply(device, supplies[actuator], settings.settling) if actuator in supplies else None
+        )
+        nodes = choices["nodes"] if needs.free_nodes else needs.nodes
+        self._say(f"{nodes} nodes at hold {settings.hold}; bias actuator: {actuator}")
+        self.device = self._tracker = Tracker(device, record, settings, supply)
+        return choices, self._tracker
 
     def _say(self, message: str) -> None:
         if self._progress:
-            print(message, file=sys.stderr)
+            log.info(message)
+
+
+def take_session(keywords: dict[str, Any], progress: bool) -> Session:
+    """The session for those of a caller's keywords that describe the bench, which are removed."""
+    return Session(progress=progress, **{n: keywords.pop(n) for n in BENCH if n in keywords})
+
+
+def limit_drive(settings: Tracking, device: Device, record: Record | None) -> float:
+    """Apply the given drive limit, or else the record's, and return it.
+
+    A limit protects the modulator, so it outlives the load that its record was made for.
+    """
+    limit = settings.drive_limit
+    limit = limit if limit <= 1 else (record or device).calibration.drive_limit
+    device.set_calibration(replace(device.calibration, drive_limit=limit))
+    return limit
+
+
+def _suit_converters(choices: Choices, device: Device) -> Choices:
+    if device.has_optics:
+        return choices
+    if (loop := choices.get("loop", "emulated")) != "emulated":
+        raise InputError(f"this device has no converters for the {loop} loop; set loop to emulated")
+    return choices | {"loop": loop}
 
 
 def _continuation(
@@ -152,16 +257,3 @@ def _continuation(
         return int(saved["clock"]), Record.of(saved["record"]), drift
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise InputError(f"the run's bench state is damaged ({error}); copy it again") from error
-
-
-def _accept_phase(settings: L, bias: float) -> L:
-    """With no actuator, the working point is wherever the lab has put the bias."""
-    bias = math.remainder(bias, math.tau)
-    settings = settings.with_defaults(phase=bias)
-    assert settings.phase is not None
-    if abs(math.remainder(settings.phase - bias, math.tau)) > _PHASE_TOLERANCE:
-        raise InputError(
-            f"phase is {settings.phase:.2f}, but the bias is at {bias:.2f} rad and no actuator can "
-            "move it; set the bias supply by hand, give set_bias, or train with phase left out"
-        )
-    return settings

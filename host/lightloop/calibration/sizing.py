@@ -1,54 +1,113 @@
-"""Fits the network's loop to the fibre that was measured."""
+"""Chooses the loop's settings that were left open, for a nominal bench or a measured one."""
 
-import logging
 import math
 from dataclasses import replace
+from typing import NamedTuple
 
+from lightloop.base.fields import Choices
+from lightloop.base.messages import log
 from lightloop.calibration.record import Record
-from lightloop.contract.boards import MAX_DELAY, Board
+from lightloop.contract.boards import BOARDS, MAX_DELAY, Board
+from lightloop.contract.formats import WIDE_BITS
+from lightloop.device.calibration import Calibration
+from lightloop.device.interface import Device
 from lightloop.device.lowering import LONGEST_HOLD, smallest_hold
 from lightloop.device.operations import Loop
 from lightloop.errors import InputError
-from lightloop.reservoir.assembly import assumed
-from lightloop.settings import L
+from lightloop.settings import LoopSettings
 
 _GAIN_TOLERANCE = 0.05
+_PHASE_TOLERANCE = 0.1  # radians
+_LONGEST_RING = 3636  # nodes in the aDFA paper's fibre; larger layers span several round trips
+_NOMINAL = Calibration(delay=1)
 
-_warn = logging.getLogger("lightloop").warning
+
+class Needs(NamedTuple):
+    """What a network asks of the loop. `gain` and `phase` are the working point that suits it."""
+
+    nodes: int = 202
+    gain: float = 0.9
+    phase: float = math.pi / 2
+    moves_bias: bool = False  # for a second pass, at another phase
+    wide: bool = False  # drives and states, which then take twice the memory's bandwidth
+    free_nodes: bool = False  # so that a measured fibre may change their count
+
+    def bits(self, board: Board) -> int:
+        return WIDE_BITS if self.wide else board.core.operand_bits
 
 
-def suit_record(settings: L, board: Board, record: Record, free_nodes: bool) -> L:
-    """Choose hold, delay and gain; and with `free_nodes`, a node count near that of `settings`."""
-    bench, wanted, bits = record.calibration, assumed(settings, board), board.core.operand_bits
-    assert wanted.delay and wanted.gain is not None
+def complete(
+    choices: Choices, needs: Needs, board: Board, bench: Calibration = _NOMINAL
+) -> LoopSettings:
+    """The loop's settings, with those still open chosen as if the fibre were cut to suit."""
+    usual = {"loop": "optical", "delay": min(needs.nodes, _LONGEST_RING) + 1, "hold": 1}
+    usual |= {"gain": needs.gain, "phase": needs.phase, "snr_db": min(bench.snr_db, 200)}
+    settings = LoopSettings.of(
+        usual | choices | {"board": board.name if board.name in BOARDS else ""}
+    )
+    if "hold" in choices:
+        return settings
+    return replace(
+        settings, hold=smallest_hold(settings.loop_at(needs.bits(board)), board, bench.latency)
+    )
+
+
+def built_for(settings: LoopSettings) -> Calibration:
+    """The nominal bench whose fibre and noise these settings describe."""
+    fibre_gain = 0.0 if settings.loop == "digital" else settings.gain
+    return Calibration(settings.delay * settings.hold, fibre_gain, snr_db=settings.snr_db)
+
+
+def suit_open_device(choices: Choices, needs: Needs, device: Device) -> Choices:
+    """A device that is open already has its fibre, so an optical loop's defaults follow that."""
+    bench, wanted = device.calibration, complete(choices, needs, device.board, device.calibration)
+    fibre = {"gain": bench.feedback_gain, "delay": max(round(bench.delay / wanted.hold), 1)}
+    return fibre | choices if wanted.loop == "optical" else choices
+
+
+def suit_bias(choices: Choices, bias: float) -> Choices:
+    """With no actuator, the working point is wherever the lab has put the bias."""
+    bias = math.remainder(bias, math.tau)
+    phase = choices.get("phase", bias)
+    if abs(math.remainder(phase - bias, math.tau)) > _PHASE_TOLERANCE:
+        raise InputError(
+            f"phase is {phase:.2f}, but the bias is at {bias:.2f} rad and no actuator can "
+            "move it; set the bias supply by hand, give set_bias, or train with phase left out"
+        )
+    return choices | {"phase": phase}
+
+
+def suit_record(choices: Choices, needs: Needs, board: Board, record: Record) -> Choices:
+    """Choose hold, delay and gain for a measured bench, and the node count if that is free."""
+    bench, wanted, bits = record.calibration, complete(choices, needs, board), needs.bits(board)
     loop = Loop("digital" if wanted.loop == "digital" else "optical", wanted.delay, 0, bits, bits)
     # The core picks a node's middle sample, by which time the detector should have settled.
     least = min(max(smallest_hold(loop, board, bench.latency), 2 * record.rise), LONGEST_HOLD)
     if bench.drive_limit < 2 * bench.v_pi * 0.98:
-        _warn(
+        log.warning(
             f"the drive reaches only {math.pi * bench.drive_limit / (2 * bench.v_pi):.1f} rad each "
             "way, not pi, and clips beyond; raise the gain of the modulator's driver"
         )
     if loop.mode == "digital":
         if bench.feedback_gain > _GAIN_TOLERANCE:
-            _warn(
+            log.warning(
                 f"the digital loop assumes no feedback in the fibre, and the bench has a gain of "
                 f"{bench.feedback_gain:.2f}; open the fibre loop, or set loop to optical"
             )
-        return settings.with_defaults(hold=least)
+        return {"hold": least} | choices
     if abs(wanted.gain - bench.feedback_gain) > _GAIN_TOLERANCE:
-        _warn(
+        log.warning(
             f"these settings assume a feedback gain of {wanted.gain:.2f}, and the bench has "
             f"{bench.feedback_gain:.2f}, which is what will be used; adjust the loop's attenuator, "
             "or open the loop and set loop to digital"
         )
-    settings = replace(settings, gain=bench.feedback_gain)
+    choices = choices | {"gain": bench.feedback_gain}
     if not bench.feedback_gain:
-        return settings.with_defaults(hold=least, delay=wanted.delay)
+        return {"hold": least, "delay": wanted.delay} | choices
     best = _best_hold(bench.delay, wanted.delay, least)
-    hold = settings.hold or best
-    if round(bench.delay / hold) != settings.delay == round(bench.delay / best):
-        _warn(f"hold {best} is used, since it gives this bench the delay of {settings.delay} nodes")
+    hold, asked = choices.get("hold", best), choices.get("delay")
+    if round(bench.delay / hold) != asked == round(bench.delay / best):
+        log.warning(f"hold {best} is used, since it gives this bench the delay of {asked} nodes")
         hold = best
     delay = max(round(bench.delay / hold), 1)
     if delay > MAX_DELAY:
@@ -56,15 +115,14 @@ def suit_record(settings: L, board: Board, record: Record, free_nodes: bool) -> 
             f"the loop's {bench.delay} samples are {delay} nodes, and the most is {MAX_DELAY}; "
             f"set hold to {math.ceil(bench.delay / MAX_DELAY)} or more"
         )
-    if settings.delay not in (None, delay):
-        _warn(
-            f"these settings assume a delay of {settings.delay} nodes, and the bench has {delay} "
+    if asked not in (None, delay):
+        log.warning(
+            f"these settings assume a delay of {asked} nodes, and the bench has {delay} "
             f"at hold {hold}, which is what will be used; hold {best} comes closest"
         )
     # One node short of whole round trips, so that no node feeds itself.
-    trips = max(round((settings.nodes + 1) / delay), 1)
-    nodes = max(trips * delay - 1, 1) if free_nodes else settings.nodes
-    return replace(settings, nodes=nodes, hold=hold, delay=delay)
+    nodes = max(max(round((needs.nodes + 1) / delay), 1) * delay - 1, 1)
+    return choices | {"hold": hold, "delay": delay} | ({"nodes": nodes} if needs.free_nodes else {})
 
 
 def _best_hold(samples: int, nodes: int, least: int) -> int:

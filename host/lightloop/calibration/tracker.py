@@ -1,11 +1,11 @@
 """Holds the modulator at each sequence's working point while its bias drifts."""
 
-import logging
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from lightloop.base.arrays import Array
+from lightloop.base.messages import log
 from lightloop.calibration.actuator import Supply
 from lightloop.calibration.pilot import Pilot
 from lightloop.calibration.record import Record
@@ -32,9 +32,10 @@ class Drift:
 
 
 class Tracker(Delegating):
-    """A device around another. A pilot rides in each list that streams, and is read with the next
-    results, so tracking costs no doorbell and no round trip. Without a `supply`, the DAC's offset
-    makes the corrections.
+    """Wraps a device, and corrects its modulator's bias before each list that streams.
+
+    A pilot rides in each such list, and is read with the next results, so tracking costs no
+    doorbell and no round trip. Without a `supply`, the DAC's offset makes the corrections.
     """
 
     def __init__(
@@ -42,12 +43,11 @@ class Tracker(Delegating):
     ) -> None:
         super().__init__(device)
         self.calibration = record.calibration
-        assert settings.hold
         self.device, self.drift = device, Drift(record.calibration.bias)
         self.record, self.tracks, self._supply = record, settings.track, supply
         self._pilot = Pilot(record, device, settings.hold, settings.settle)
-        pilot_bytes = sum(2 * math.prod(shape) for shape, _ in self._pilot.buffers.values())
-        self.capacity, self.slices = device.capacity - pilot_bytes - _RESERVED, device.slices
+        self.capacity -= 2 * device.bytes_for(self._pilot.buffers) + _RESERVED
+        self.slices = device.slices
         self._running = self._pilot_waiting = False
         self.allocate({})
 
@@ -65,13 +65,15 @@ class Tracker(Delegating):
 
     def catch_up(self) -> None:
         """Send the pilot alone, after a pause in which the bias may have gone anywhere."""
+        if self._placed != self.allocations():  # another user of the device has taken its arrays
+            self.allocate({})
         self._correct(self._bias_at(None))
 
     def allocate(self, buffers: Mapping[str, Buffer]) -> dict[str, Array]:
         # The pilot comes first, among what the host touches.
         arrays = self.device.allocate({**self._pilot.buffers, **buffers})
         self._pilot.place(arrays)
-        self._pilot_waiting = False
+        self._pilot_waiting, self._placed = False, self.allocations()
         return {name: arrays[name] for name in buffers}
 
     def run(self, operations: Sequence[Operation]) -> None:
@@ -91,7 +93,7 @@ class Tracker(Delegating):
         *contents, states = self.device.read(*arrays, self._pilot.states)
         error = abs(self._correct(self._pilot.bias(states)))
         if error > _TOLERATED >= self.drift.largest_error:
-            logging.getLogger("lightloop").warning(
+            log.warning(
                 f"the bias was off by {error:.2f} rad in one batch; use a smaller batch, "
                 "or a longer settling time"
             )
@@ -100,9 +102,6 @@ class Tracker(Delegating):
 
     def write(self, array: Array, values: Array) -> None:
         self.device.write(array, values)
-
-    def close(self) -> None:
-        self.device.close()
 
     @property
     def bias(self) -> float:

@@ -2,21 +2,17 @@
 
 import argparse
 import re
-from contextlib import closing
 from importlib import import_module
 from types import ModuleType
 from typing import Any
 
-from lightloop.board.driver import Driver
 from lightloop.cli import Report
 from lightloop.cli.options import DEVICE_HELP, add_settings, given_settings
-from lightloop.diagnostics.verify import profile_step
+from lightloop.diagnostics.verify import on_nominal_bench, profile_step
 from lightloop.errors import InputError, LightloopError, needs_extra
 from lightloop.peers.race import OURS, Jobs
-from lightloop.reservoir.assembly import build_network, connect
-from lightloop.settings import Settings
+from lightloop.reservoir.settings import Settings
 
-_SIDE, _CLASSES, _INPUT_RANGE = 28, 10, 3.0
 _SIZE: dict[str, Any] = {"nodes": 606, "layers": 5}
 #: Modules of `lightloop.peers` with `compare(seconds) -> Jobs`.
 _OTHERS = {"dense": "dense", "forward-forward": "forward_forward", "series": "series"}
@@ -47,13 +43,11 @@ def run(arguments: argparse.Namespace) -> Report:
 
 
 def _reservoir(arguments: argparse.Namespace) -> Report:
-    settings = Settings(feed="rows", **_SIZE | given_settings(arguments))
-    if settings.batch % settings.group:
-        raise InputError(f"bench streams whole groups; use a multiple of {settings.group} as batch")
-    settings, device = connect(settings, arguments.device)
-    with closing(device):
-        network = build_network(settings, device.board, _SIDE, _SIDE, _CLASSES, _INPUT_RANGE)
-        if isinstance(device, Driver):
+    choices = _SIZE | given_settings(arguments)
+    if choices.get("batch", 0) % Settings.group:
+        raise InputError(f"bench streams whole groups; use a multiple of {Settings.group} as batch")
+    with on_nominal_bench(choices, arguments.device) as (settings, network, device):
+        if device.counters() is not None:
             _, profile = profile_step(network, device, settings.batch)
             values, text = profile.values(), str(profile)
         else:
@@ -78,7 +72,7 @@ def _peers(module: str) -> ModuleType:
 
 
 def _summary(jobs: Jobs) -> tuple[dict[str, Any], str]:
-    """The first job gives the headline. An entrant named as a limit is no peer."""
+    """Tabulate the rates. The first job gives the headline, against the fastest real peer."""
     lines = []
     for job, rates in jobs.items():
         title = re.sub(r"_(?=\d+$)", " at batch ", job).replace("_", " ")

@@ -6,14 +6,14 @@ from contextlib import closing
 from pathlib import Path
 
 from lightloop.calibration.measure import measure
-from lightloop.calibration.optics_file import read_optics
 from lightloop.calibration.plots import draw_calibration
 from lightloop.calibration.record import DEFAULT_RECORD, Record, read_record, write_record
+from lightloop.calibration.session import Session, limit_drive
+from lightloop.calibration.sizing import Needs
 from lightloop.cli import Report
 from lightloop.cli.options import add_optics, add_settings, given_settings
 from lightloop.errors import InputError
-from lightloop.reservoir.assembly import connect, limit_drive
-from lightloop.settings import Settings
+from lightloop.settings import LoopSettings, Tracking
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -29,15 +29,14 @@ def run(arguments: argparse.Namespace) -> Report:
     out: Path = arguments.out
     if out.suffix != ".json":
         out = out / DEFAULT_RECORD
-    settings, picture = Settings(**given_settings(arguments)), out.with_suffix(".png")
+    choices, picture = LoopSettings.checked(given_settings(arguments)), out.with_suffix(".png")
     earlier = read_record(out) if out.exists() else None  # nothing but a record is replaced
     if picture.exists() and not earlier:
         raise InputError(f"{picture} exists and belongs to no record; choose another --out")
-    optics = arguments.optics and read_optics(arguments.optics)
-    _, device = connect(settings, arguments.device, optics)
-    with closing(device):
-        limit_drive(settings, device, earlier)
-        measurement = measure(device)
+    with closing(Session(arguments.device, arguments.optics)) as session:
+        session.open(choices | {"calibrate": False}, Needs())
+        limit_drive(Tracking.of(choices), session.device, earlier)
+        measurement = measure(session.device)
     record = measurement.record
     extinction_db = None if arguments.dark is None else _extinction_db(record, arguments.dark)
     write_record(out, record)

@@ -9,8 +9,8 @@ from lightloop.cli import Report
 from lightloop.cli.options import DEVICE_HELP
 from lightloop.contract.boards import BOARDS, DEFAULT_BOARD, Board
 from lightloop.errors import LightloopError
+from lightloop.remote.connection import Address, Connection
 from lightloop.remote.protocol import Codec, release
-from lightloop.remote.session import Address, Session
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -37,8 +37,8 @@ def run(arguments: argparse.Namespace) -> Report:
 def _examine_remotely(device: str, board: Board) -> list[Finding]:
     try:
         address = Address.parse(device)
-        with closing(Session(address)) as session:
-            rows, _ = session.ask("examine", this_user(), address.device, Codec().encode(board))
+        with closing(Connection(address)) as connection:
+            rows, _ = connection.ask("examine", this_user(), address.device, Codec().encode(board))
     except LightloopError as error:
         return [Finding.failure("link", error)]
     link = Finding("link", "ok", f"{address.host} also has {release()}")

@@ -1,48 +1,89 @@
-"""Options for the fields of `Settings`, so that every command spells and checks them alike."""
+"""The options that commands share, so that each spells and checks them alike."""
 
 import argparse
+import json
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from lightloop.base.fields import Rule
+from lightloop.base.fields import Spec
 from lightloop.base.imported import imported
-from lightloop.registry import KINDS, estimator_of
-from lightloop.settings import Settings
+from lightloop.data.readers.downloads import DOWNLOADS
+from lightloop.errors import InputError
+from lightloop.registry import KINDS, estimator_for, estimator_of
+from lightloop.reservoir.settings import Settings
+from lightloop.series.benchmarks import BENCHMARKS
+
+Options = argparse._ActionsContainer  # a parser, or a group of one
 
 DEVICE_HELP = "model (the default), ideal, rtl, pynq or ssh://USER@BOARD"
 
+_FIRST = "task", "preset", "rule", "nodes", "layers", "epochs"
 _PREFIX = "setting_"  # keeps settings apart from a command's own options
 
 
-def add_settings(parser: argparse.ArgumentParser, names: Iterable[str], **defaults: Any) -> None:
+def add_settings(parser: Options, names: Iterable[str], **defaults: Any) -> None:
     """Add an option for each of these settings of the reservoir, with this command's defaults."""
-    group, rules = parser.add_argument_group("settings"), Settings.rules()
     for name in names:
-        _add_option(group, name, rules[name], defaults.get(name, getattr(Settings, name)))
+        spec = Settings.specs()[name]
+        _add_option(parser, name, spec._replace(usually=str(defaults.get(name, spec.usually))))
     parser.set_defaults(**{_PREFIX + name: value for name, value in defaults.items()})
 
 
-def add_every_setting(parser: argparse.ArgumentParser) -> None:
-    """Add the settings of all kinds of network. One that they share is listed under the first."""
-    rules = _every_rule()
+def add_every_setting(parser: argparse.ArgumentParser, first: Options) -> None:
+    """Add the settings of all kinds of network, under the title of the class that defines each.
+
+    Those that a newcomer needs go into the group `first`.
+    """
+    add_bench(parser)
+    specs = every_spec()
+    for name in _FIRST:
+        _add_option(first, name, specs.pop(name))
     for kind in reversed(KINDS):
-        own = estimator_of(kind).settings_type
-        group = parser.add_argument_group(f"{kind} settings")
-        for name in own.rules():
-            if name in rules:
-                _add_option(group, name, rules.pop(name), getattr(own, name))
+        for owner in reversed(estimator_of(kind).settings_type.__mro__):
+            if names := [name for name in vars(owner).get("__annotations__", ()) if name in specs]:
+                group = parser.add_argument_group(str(owner.__doc__).splitlines()[0])
+                for name in names:
+                    _add_option(group, name, specs.pop(name))
 
 
-def add_optics(parser: argparse.ArgumentParser) -> None:
+def every_spec() -> dict[str, Spec]:
+    """Every kind's settings by name. One that several have offers the choices of them all."""
+    specs: dict[str, Spec] = {}
+    for kind in reversed(KINDS):
+        for name, spec in estimator_of(kind).settings_type.specs().items():
+            first = specs.setdefault(name, spec)
+            if spec.kind is str:
+                specs[name] = first._replace(
+                    allowed=(*dict.fromkeys([*first.allowed, *spec.allowed]),)
+                )
+    specs["task"] = specs["task"]._replace(usually="none: whole samples are classified")
+    specs["network"] = specs["network"]._replace(usually="none")
+    return specs
+
+
+def add_data(group: Options) -> None:
+    add = group.add_argument
+    add(
+        "--data",
+        help=f"mnist-sample (the default), {', '.join([*DOWNLOADS, *BENCHMARKS])}; an .npz, .mat, "
+        ".csv or .tsv file; or a folder of images, IDX files or CIFAR-10 batches",
+    )
+    add("--target", metavar="COLUMN", help="the column of a table that is to be predicted")
+    add("--limit", type=int, metavar="N", help="use the first N training and N test samples")
+    add("--device", help=DEVICE_HELP)
+
+
+def add_optics(parser: Options) -> None:
     parser.add_argument(
         "--optics", type=Path, metavar="FILE", help="the modelled bench, as TOML (model and rtl)"
     )
 
 
 def add_bench(parser: argparse.ArgumentParser) -> None:
-    add_optics(parser)
-    add = parser.add_argument
+    group = parser.add_argument_group("The bench")
+    add_optics(group)
+    add = group.add_argument
     add(
         "--calibration", type=Path, metavar="FILE", help="a record (calibration.json, if it exists)"
     )
@@ -61,28 +102,27 @@ def given_settings(arguments: argparse.Namespace) -> dict[str, Any]:
     return {n: value for n in names if (value := getattr(arguments, _PREFIX + n)) is not None}
 
 
-def _every_rule() -> dict[str, Rule]:
-    """By name, with the choices of all the kinds that have that setting."""
-    rules: dict[str, Rule] = {}
-    for kind in reversed(KINDS):
-        for name, rule in estimator_of(kind).settings_type.rules().items():
-            first = rules.setdefault(name, rule)
-            if rule.kind is str:
-                choices = first.allowed + rule.allowed if first.allowed and rule.allowed else ()
-                rules[name] = first._replace(allowed=tuple(dict.fromkeys(choices)))
-    return rules
+def read_config(path: Path | None) -> dict[str, Any]:
+    """Read a JSON object that holds nothing but settings."""
+    try:
+        settings = json.loads(path.read_bytes()) if path else {}
+    except ValueError as error:
+        raise InputError(f'{path} is not JSON ({error}); write it like {{"nodes": 64}}') from error
+    if not isinstance(settings, dict):
+        raise InputError(f'{path} must hold one JSON object, like {{"nodes": 64}}')
+    if unknown := settings.keys() - every_spec().keys():
+        estimator_for(settings).settings_type.checked(dict.fromkeys(unknown))  # names a near one
+    return settings
 
 
-def _add_option(group: argparse._ArgumentGroup, name: str, rule: Rule, default: Any) -> None:
+def _add_option(group: Options, name: str, spec: Spec) -> None:
     forms: dict[type, dict[str, Any]] = {
         bool: {"action": argparse.BooleanOptionalAction},
-        str: {"choices": rule.allowed} if rule.allowed else {"metavar": "TEXT"},
+        str: {"choices": list(spec.allowed)},
         int: {"type": int, "metavar": "N"},
         float: {"type": float, "metavar": "X"},
+        tuple: {"metavar": "X,X,..."},
+        object: {"metavar": "MODULE:FUNCTION"},
     }
-    group.add_argument(
-        f"--{name.replace('_', '-')}",
-        dest=_PREFIX + name,
-        help=f"{rule.meaning} ({'automatic' if default is None else default})",
-        **forms[rule.kind],
-    )
+    flag, meaning = f"--{name.replace('_', '-')}", f"{spec.meaning} ({spec.when_left_out})"
+    group.add_argument(flag, dest=_PREFIX + name, help=meaning, **forms[spec.kind])

@@ -25,7 +25,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--transform-function", metavar="MODULE:FUNCTION", help="as in Forward-Forward training"
     )
     add_bench(parser)
-    add_settings(parser, _SETTINGS.split())
+    add_settings(parser.add_argument_group("Settings"), _SETTINGS.split())
 
 
 def run(arguments: argparse.Namespace) -> Report:

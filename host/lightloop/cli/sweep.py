@@ -10,15 +10,14 @@ from typing import Any
 from lightloop.base.reports import table
 from lightloop.cli import Report
 from lightloop.cli.options import (
-    DEVICE_HELP,
-    add_bench,
+    add_data,
     add_every_setting,
+    every_spec,
     given_bench,
     given_settings,
+    read_config,
 )
-from lightloop.cli.train import read_config
 from lightloop.errors import InputError
-from lightloop.registry import KINDS, estimator_for, estimator_of
 from lightloop.sweep import Between, Findings, Swarm, sweep
 from lightloop.sweep.findings import described, shown
 from lightloop.sweep.search import BEST, PLOT, TABLE
@@ -30,6 +29,7 @@ _SHOWN = 5  # candidates
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s --vary NAME=VALUES --out DIR [options]"
     add = parser.add_argument
     add(
         "--vary",
@@ -41,23 +41,20 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "for a swarm (gain=0:1, or layer_gains=3x0:1); :log at the end spaces by ratio",
     )
     add("--out", type=Path, required=True, metavar="DIR", help="the sweep resumes from this folder")
-    add("--data", default="mnist-sample", help="as for lightloop train (mnist-sample)")
-    add("--target", metavar="COLUMN", help="the column of a table that is to be predicted")
-    add("--limit", type=int, metavar="N", help="use the first N training and N test samples")
-    add("--device", help=DEVICE_HELP)
+    add_data(parser)
+    parser.set_defaults(data="mnist-sample")
     add("--config", type=Path, metavar="FILE", help="a JSON object of settings; options win")
     add("--workers", type=int, metavar="N", help="processes on this machine (one for each core)")
     add("--cluster", metavar="ADDRESS", help="a Dask scheduler, such as tcp://HOST:8786")
-    for name, rule in Swarm.rules().items():
+    for name, spec in Swarm.specs().items():
         add(
             "--swarm-seed" if name == "seed" else f"--{name}",
             dest=f"swarm_{name}",
             type=int,
             metavar="N",
-            help=f"{rule.meaning} ({getattr(Swarm, name)})",
+            help=f"{spec.meaning} ({getattr(Swarm, name)})",
         )
-    add_bench(parser)
-    add_every_setting(parser)
+    add_every_setting(parser, parser)
 
 
 def run(arguments: argparse.Namespace) -> Report:
@@ -66,8 +63,7 @@ def run(arguments: argparse.Namespace) -> Report:
         raise InputError("a setting is varied twice; list all its values in one NAME=VALUES")
     config = {n: value for n, value in read_config(arguments.config).items() if n not in vary}
     settings, out = config | given_settings(arguments), arguments.out
-    _require_settings(config)
-    moves = {n: v for n in Swarm.rules() if (v := getattr(arguments, f"swarm_{n}")) is not None}
+    moves = {n: v for n in Swarm.specs() if (v := getattr(arguments, f"swarm_{n}")) is not None}
     options = {n: vars(arguments)[n] for n in ("data", "limit", "target", "workers", "cluster")}
     options |= given_bench(arguments) | {"device": arguments.device}
     try:
@@ -77,26 +73,15 @@ def run(arguments: argparse.Namespace) -> Report:
     return _report(findings, out)
 
 
-def _require_settings(config: dict[str, Any]) -> None:
-    """A config file may hold nothing but settings."""
-    if unknown := {name: value for name, value in config.items() if not _kinds_of_value(name)}:
-        estimator_for(config).settings_type.named(unknown)
-
-
-def _kinds_of_value(name: str) -> set[type]:
-    every = (estimator_of(kind).settings_type.rules() for kind in KINDS)
-    return {rules[name].kind for rules in every if name in rules}
-
-
 def _axis(text: str) -> tuple[str, Between | list[Any]]:
     name, _, values = text.partition("=")
     name = name.strip().replace("-", "_")
     if not (name and values.strip() and values.isprintable()):
         raise InputError(f"write --vary NAME=VALUES, such as nodes=64,128, not {text!r}")
-    kinds = _kinds_of_value(name)
+    kind = every_spec()[name].kind if name in every_spec() else None
     if not (match := _RANGE.fullmatch(values.strip())):
         words = [word.strip() for word in next(csv.reader([values], skipinitialspace=True))]
-        return name, words if kinds == {str} else [_literal(word) for word in words]
+        return name, words if kind in (str, tuple, object) else [_literal(word) for word in words]
     count, low, high, steps, log = match.groups()
     span = Between(float(low), float(high), bool(log), int(count) if count else None)
     if steps is None:
@@ -105,7 +90,7 @@ def _axis(text: str) -> tuple[str, Between | list[Any]]:
         raise InputError(f"write {name}=LOW:HIGH:N with an N of 2 or more, not {text!r}")
     require_few(int(steps))
     numbers = (span.at(step / (int(steps) - 1)) for step in range(int(steps)))
-    return name, [round(n) if kinds == {int} else float(f"{n:.12g}") for n in numbers]
+    return name, [round(n) if kind is int else float(f"{n:.12g}") for n in numbers]
 
 
 def _literal(word: str) -> Any:

@@ -1,49 +1,45 @@
 """`lightloop train`."""
 
 import argparse
-import json
 import secrets
 import statistics
 import time
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from lightloop.cli import Report
 from lightloop.cli.options import (
-    DEVICE_HELP,
-    add_bench,
+    add_data,
     add_every_setting,
     given_bench,
     given_settings,
+    read_config,
 )
 from lightloop.contract.boards import BOARDS
-from lightloop.data.readers.downloads import DOWNLOADS
 from lightloop.data.sets import Dataset, read_arrays
+from lightloop.device.interface import declared
 from lightloop.errors import InputError
-from lightloop.registry import estimator_for, estimator_of
-from lightloop.series.benchmarks import BENCHMARKS
+from lightloop.registry import estimator_for, estimator_in, estimator_of
+from lightloop.reservoir.settings import Settings
 from lightloop.series.files import is_measured
 from lightloop.series.settings import SeriesSettings
-from lightloop.settings import Settings
 from lightloop.training.classifier import Classifier
 from lightloop.training.estimator import Estimator
 from lightloop.training.runs import is_run, read_run
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add(
-        "--data",
-        help=f"mnist-sample (the default), {', '.join([*DOWNLOADS, *BENCHMARKS])}; an .npz, .mat, "
-        ".csv or .tsv file; or a folder of images, IDX files or CIFAR-10 batches",
+    parser.usage = "%(prog)s [options]"
+    first = parser.add_argument_group("Start here (defaults are in brackets)")
+    add_data(first)
+    first.add_argument(
+        "--out", type=Path, metavar="RUN", help="the run's folder (a new one in runs/)"
     )
-    add("--target", metavar="COLUMN", help="the column of a table that is to be predicted")
-    add("--limit", type=int, metavar="N", help="use the first N training and N test samples")
-    add("--device", help=DEVICE_HELP)
-    add("--config", type=Path, metavar="FILE", help="a JSON object of settings; options win")
-    add("--out", type=Path, metavar="RUN", help="the run's folder (a new one in runs/)")
-    existing = parser.add_mutually_exclusive_group().add_argument
+    runs = parser.add_argument_group("Earlier runs and saved settings")
+    runs.add_argument(
+        "--config", type=Path, metavar="FILE", help="a JSON object of settings; options win"
+    )
+    existing = runs.add_mutually_exclusive_group().add_argument
     existing(
         "--resume",
         nargs="?",
@@ -53,15 +49,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="go on from the last checkpoint in RUN, or in --out if there is one",
     )
     existing("--overwrite", action="store_true", help="replace the run in --out")
-    add_bench(parser)
-    add_every_setting(parser)
+    add_every_setting(parser, first)
 
 
 def run(arguments: argparse.Namespace) -> Report:
     out = _folder(arguments)
     settings = read_config(arguments.config) | given_settings(arguments)
     resuming = isinstance(arguments.resume, Path) or (arguments.resume and is_run(out))
-    saved = read_run(out) if resuming else None
+    saved = read_run(out, estimator_in(out).settings_type) if resuming else None
     if saved and not (arguments.data or saved.notes.get("data")):
         raise InputError(f"the run in {out} was started in Python; give its --data too")
     notes: dict[str, Any] = {"data": "mnist-sample", "target": None, "limit": None, "device": None}
@@ -69,8 +64,10 @@ def run(arguments: argparse.Namespace) -> Report:
     notes |= {name: value for name in notes if (value := vars(arguments).get(name)) is not None}
     estimator = estimator_of(saved.kind) if saved else estimator_for(settings, notes["data"])
     bench = given_bench(arguments) | ({"device": notes["device"]} if notes["device"] else {})
-    _require_known(settings, estimator)
-    with estimator(**bench, **(asdict(saved.settings) if saved else {}) | settings) as net:
+    for name in sorted(settings.keys() - estimator.settings_type.specs().keys()):
+        if name in SeriesSettings.specs() and name not in Settings.specs():
+            raise InputError(f"{name} is a setting of time series; add --task, or leave it out")
+    with estimator(**bench, **(saved.given if saved else {}) | settings) as net:
         data = _read(net, notes["data"], notes["limit"], notes["target"])
         if (path := Path(notes["data"]).expanduser()).exists():
             notes["data"] = str(path.resolve())
@@ -90,16 +87,8 @@ def run(arguments: argparse.Namespace) -> Report:
     return _report(net, figures, len(data.y_test), out)
 
 
-def _require_known(settings: dict[str, Any], estimator: type[Estimator[Any]]) -> None:
-    """A config file may hold nothing but settings."""
-    for name in sorted(settings.keys() - estimator.settings_type.rules().keys()):
-        if name in SeriesSettings.rules() and name not in Settings.rules():
-            raise InputError(f"{name} is a setting of time series; add --task, or leave it out")
-    estimator.settings_type.named(settings)
-
-
 def _read(net: Estimator[Any], source: str, limit: int | None, target: str | None) -> Dataset:
-    """A signal that is given to a classifier is refused by the name of the option that it needs."""
+    """Read the data. If a classifier is given a signal, name the option that it needs."""
     if not isinstance(net, Classifier) or not Path(source).expanduser().is_file():
         return net.read(source, limit, target)
     signal = InputError(
@@ -133,7 +122,8 @@ def _report(net: Estimator[Any], figures: dict[str, float], samples: int, out: P
         "weights_sha256": net.run.weights_sha256,
         "device": device,
         "run": str(out),
-        "settings": asdict(net.run.settings),
+        "given": net.run.given,
+        "settings": net.run.settings.as_json(),
         "bench": net.run.bench,
     }
     lines = {
@@ -144,7 +134,8 @@ def _report(net: Estimator[Any], figures: dict[str, float], samples: int, out: P
     settings = net.run.settings
     if (
         net.kind == "series"
-        and device in ("model", "rtl")
+        and declared(device).simulated
+        and declared(device).has_noise
         and not net.run.bench
         and settings.loop != "emulated"
     ):
@@ -169,13 +160,3 @@ def _folder(arguments: argparse.Namespace) -> Path:
     if arguments.resume and not out:
         raise InputError("name the run to resume: --resume RUN")
     return out or Path("runs", f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}")
-
-
-def read_config(path: Path | None) -> dict[str, Any]:
-    try:
-        settings = json.loads(path.read_bytes()) if path else {}
-    except ValueError as error:
-        raise InputError(f'{path} is not JSON ({error}); write it like {{"nodes": 64}}') from error
-    if not isinstance(settings, dict):
-        raise InputError(f'{path} must hold one JSON object, like {{"nodes": 64}}')
-    return settings

@@ -1,18 +1,14 @@
 """`lightloop verify`."""
 
 import argparse
-from contextlib import closing
 
 from lightloop.cli import Report
 from lightloop.cli.options import add_settings, given_settings
-from lightloop.diagnostics.verify import verify
+from lightloop.device.interface import declared
+from lightloop.diagnostics.verify import on_nominal_bench, verify
 from lightloop.diagnostics.verify_series import verify_series
 from lightloop.errors import InputError
-from lightloop.reservoir.assembly import build_network, connect
-from lightloop.series.settings import SeriesSettings
-from lightloop.settings import Settings
 
-_INPUTS, _CLASSES, _INPUT_RANGE = 28, 10, 1.7
 _SETTINGS = (
     "board nodes layers batch rule g readout merge pool loop delay hold average wrap group seed"
 )
@@ -32,17 +28,15 @@ def run(arguments: argparse.Namespace) -> Report:
         return _series(arguments)
     if arguments.rows < 1:
         raise InputError(f"rows must be at least 1, not {arguments.rows}")
-    settings, device = connect(Settings(feed="rows", **given_settings(arguments)), arguments.device)
-    with closing(device):
-        board = device.board
-        network = build_network(settings, board, arguments.rows, _INPUTS, _CLASSES, _INPUT_RANGE)
+    with on_nominal_bench(given_settings(arguments), arguments.device, arguments.rows) as opened:
+        settings, network, device = opened
         compared, mismatches, profile = verify(network, device, settings.batch)
     total = sum(mismatches.values())
     values = {"compared": compared, "mismatches": total, "hold": settings.hold, **profile.values()}
     text = (
         f"{settings.nodes} nodes x {settings.layers} layers, batch {settings.batch}, "
-        f"{settings.loop} loop, hold {settings.hold}, on {arguments.device} as {board.name}\n"
-        f"{total:,} mismatches in {compared:,} values\n{profile}"
+        f"{settings.loop} loop, hold {settings.hold}, on {arguments.device} as "
+        f"{device.board.name}\n{total:,} mismatches in {compared:,} values\n{profile}"
     )
     return Report(values, text, _failure(arguments.device, list(mismatches)))
 
@@ -51,8 +45,7 @@ def _series(arguments: argparse.Namespace) -> Report:
     given, device = given_settings(arguments), arguments.device
     if unused := sorted(given.keys() & {"rule", "g", "readout", "merge", "pool"}):
         raise InputError(f"--series compares states alone; leave --{unused[0]} out")
-    settings = SeriesSettings.named(given)
-    compared, total = verify_series(settings, device, arguments.series)
+    settings, compared, total = verify_series(given, device, arguments.series)
     text = (
         f"{settings.nodes} nodes x {settings.layers} layers, {arguments.series:,} steps, "
         f"on {device}\n{total:,} mismatches in {compared:,} states"
@@ -63,6 +56,6 @@ def _series(arguments: argparse.Namespace) -> Report:
 
 def _failure(device: str, differing: list[str]) -> str:
     failure = f"{device} and model differ in {', '.join(differing)}"
-    if device != "rtl":
+    if not declared(device).simulated:
         failure += "; a real bench has its own noise, so compare with --loop emulated"
     return failure if differing else ""

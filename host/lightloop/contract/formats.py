@@ -5,6 +5,12 @@ Everything is two's complement. An array's elements are *operands* (the core's `
 integer wraps the phase. A state of 1.0 is `STATE_UNIT` of full scale.
 """
 
+from typing import TypeVar
+
+from lightloop.base.arrays import Array
+
+Integers = TypeVar("Integers", int, Array)
+
 WIDE_BITS = 16
 SUM_BITS = 32
 PHASE_BITS = 16
@@ -23,7 +29,7 @@ def largest(bits: int) -> int:
     return (1 << (bits - 1)) - 1
 
 
-def round_shift(value: int, shift: int) -> int:
+def round_shift(value: Integers, shift: int) -> Integers:
     """Divide by 2**shift; halves round up."""
     return (value + ((1 << shift) >> 1)) >> shift
 
@@ -33,6 +39,6 @@ def saturate(value: int, bits: int) -> int:
     return min(max(value, -(1 << (bits - 1))), (1 << (bits - 1)) - 1)
 
 
-def wrap(value: int, bits: int) -> int:
+def wrap(value: Integers, bits: int) -> Integers:
     """The value of this width that is congruent modulo 2**bits."""
     return ((value + (1 << (bits - 1))) & ((1 << bits) - 1)) - (1 << (bits - 1))

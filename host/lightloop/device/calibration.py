@@ -3,12 +3,13 @@
 import math
 from dataclasses import dataclass
 
+from lightloop.base.fields import AUTOMATIC, Fields, setting
 from lightloop.contract.formats import STATE_UNIT, largest
 from lightloop.errors import InputError
 
 
 @dataclass(frozen=True)
-class Calibration:
+class Calibration(Fields):
     """A modulator in a delay loop, between two converters. The defaults are nominal.
 
     A drive d, as a fraction of the DAC's peak-to-peak range, gives the light
@@ -16,33 +17,21 @@ class Calibration:
     and `latency` samples later the ADC reads adc_gain x + adc_offset of its full scale.
     """
 
-    delay: int  # samples
-    feedback_gain: float = 0.9
-    latency: int = 37  # samples
-    v_pi: float = 0.5
-    bias: float = math.pi / 2
-    snr_db: float = 24.0  # against a full swing of the cosine
-    adc_gain: float = STATE_UNIT
-    adc_offset: float = 0.0
-    drive_limit: float = 1.0  # the fabric clips the drive at this share of the DAC's full scale
-    rest_drive: float = 0.0  # the safe level, in the same unit
+    delay: int = setting(AUTOMATIC, "samples in a round trip", 1, 1 << 31)
+    feedback_gain: float = setting(0.9, "radians per unit of light", -2.0, 2.0)
+    latency: int = setting(37, "samples from the DAC to the ADC", 0, 1 << 31)
+    v_pi: float = setting(0.5, "a share of the DAC's peak-to-peak range", 1e-6, 0.999999)
+    bias: float = setting(math.pi / 2, "radians", -1e9, 1e9)
+    snr_db: float = setting(24.0, "against a full swing of the cosine", -20.0, math.inf)
+    adc_gain: float = setting(STATE_UNIT, "ADC full scales per unit of light", -100.0, 100.0)
+    adc_offset: float = setting(0.0, "a share of the ADC's full scale", -1.0, 1.0)
+    drive_limit: float = setting(1.0, "the share of the DAC's full scale to clip at", 1e-6, 1.0)
+    rest_drive: float = setting(0.0, "the safe level, in the same unit", -1.0, 1.0)
 
     def __post_init__(self) -> None:
-        rules = {
-            "delay must be at least 1": self.delay >= 1,
-            "latency must not be negative": self.latency >= 0,
-            "feedback_gain must lie between -2 and 2": abs(self.feedback_gain) <= 2,
-            "v_pi must lie between 0 and 1": 0 < self.v_pi < 1,
-            "bias must be finite": math.isfinite(self.bias),
-            "snr_db must be above -20": self.snr_db > -20,
-            "the size of adc_gain must lie between 0.01 and 100": 0.01 <= abs(self.adc_gain) <= 100,
-            "adc_offset must lie between -1 and 1": abs(self.adc_offset) <= 1,
-            "drive_limit must lie between 0 and 1": 0 < self.drive_limit <= 1,
-            "rest_drive must lie within drive_limit": abs(self.rest_drive) <= self.drive_limit,
-        }
-        for rule, met in rules.items():
-            if not met:
-                raise InputError(rule)
+        super().__post_init__()
+        if abs(self.adc_gain) < 0.01 or abs(self.rest_drive) > self.drive_limit:
+            raise InputError("adc_gain needs a size of 0.01, and rest_drive must be in drive_limit")
 
     def dac_codes(self, bits: int) -> tuple[int, int, int]:
         """The lowest allowed code, the safe code and the highest allowed code."""

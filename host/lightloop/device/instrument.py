@@ -22,12 +22,17 @@ _LEAST_EXPLAINED = 0.05  # of the response's variance; a fit to noise explains 0
 class Instrument(OwnPhysics):
     """A device whose `Stream` is `respond`; all else runs on this PC, in float32.
 
-    `respond` gets drives of the shape (sequences, steps, nodes), within `drive_range`, and returns
-    the same shape in any unit. The range counts as one turn of phase. A drive beyond it is clipped,
-    or wrapped if the system is `periodic`.
-
     Before its first use, a random drive measures each node's offset, swing and transfer curve.
     The curve's slope is the estimated g.
+
+    Parameters
+    ----------
+    respond
+        Gets drives of the shape (sequences, steps, nodes), and returns that shape in any unit.
+    drive_range
+        The least and the greatest drive. The range counts as one turn of phase.
+    periodic
+        Wrap a drive that leaves the range, not clip it.
     """
 
     physics = "instrument"
@@ -52,7 +57,7 @@ class Instrument(OwnPhysics):
         self._curves: dict[int, _Curves] = {}
 
     def _stream(self, op: Stream) -> None:
-        loop, nodes = op.loop, _nodes(op)
+        loop, nodes = op.loop, op.nodes
         if loop.mode == "emulated":
             raise InputError("the emulated loop would bypass the instrument; leave loop out")
         if loop.mode == "digital" and loop.delay < nodes:
@@ -71,7 +76,7 @@ class Instrument(OwnPhysics):
             op.out[:, span] = states.reshape(levels.shape)
 
     def _estimate(self, op: Estimate) -> None:
-        nodes = _nodes(op)
+        nodes = op.nodes
         curves = self._measured(nodes)
         if curves.explained < _LEAST_EXPLAINED:
             raise DeviceError(
@@ -159,9 +164,3 @@ class _Curves:
         # Differences across an entry, since a polynomial's own slope is wild at its ends.
         values = chebyshev.chebval(np.linspace(-1, 1, _SLOPES), fit).T
         self.slopes = np.gradient(values, math.tau / (_SLOPES - 1), axis=0).astype(np.float32)
-
-
-def _nodes(op: Stream | Estimate) -> int:
-    """The length of a step: a drive is a view of an array that has a row for each."""
-    allocated = op.drive if op.drive.base is None else op.drive.base
-    return int(allocated.shape[-1])

@@ -1,10 +1,13 @@
 """What a device must do, and how one is opened by name."""
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from importlib.metadata import entry_points
 from inspect import signature
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,9 +17,6 @@ from lightloop.contract.formats import element_bytes
 from lightloop.device.calibration import Calibration
 from lightloop.device.operations import Operation
 from lightloop.errors import DeviceError, InputError, needs_extra
-from lightloop.training.optimiser import Coefficients, Parameter, adamw
-
-_CACHED_ELEMENTS = 8192  # so that NumPy's temporaries stay in a Cortex-A9's cache
 
 #: The keys of an `--optics` file. Only a simulated device may look at their values.
 OpticsKeys = Mapping[str, bool | int | float | str]
@@ -52,14 +52,39 @@ class Device(ABC):
     load_id = ""
     #: Whether `set_slow_output` reaches a connector.
     has_slow_output = False
+    #: Whether sequences meet noise and converters' rounding, real or modelled.
+    has_noise = True
+    #: Whether it drives no hardware, so that any number can be open at once.
+    simulated = False
+    #: Whether several can work on each other's arrays, each with the optics of one layer.
+    stackable = False
+    #: Whether it loads the fabric of the machine that this runs on.
+    needs_root = False
+
+    _allocations = 0
 
     def __init__(self, board: Board, calibration: Calibration) -> None:
         self.board = board
         self.calibration = calibration
 
-    @abstractmethod
     def allocate(self, buffers: Mapping[str, Buffer]) -> dict[str, Array]:
-        """Zeroed arrays, which replace all that were allocated before."""
+        """Zeroed arrays, which replace all that were allocated before. These are plain memory."""
+        self._allocations += 1
+        return {name: np.zeros(shape, self.dtype(bits)) for name, (shape, bits) in buffers.items()}
+
+    def allocations(self) -> int:
+        """How often `allocate` was called, which tells those who share a device to start again.
+
+        A device that does not count gives 0, and its arrays are never trusted from call to call.
+        """
+        return self._allocations
+
+    def counters(self) -> Counter[str] | None:
+        """The gateware's counts of cycles and bytes, if this process drives gateware."""
+        return None
+
+    def bytes_for(self, buffers: Mapping[str, Buffer]) -> int:
+        return sum(math.prod(shape) * self.dtype(bits).itemsize for shape, bits in buffers.values())
 
     @abstractmethod
     def run(self, operations: Sequence[Operation]) -> None:
@@ -80,16 +105,6 @@ class Device(ABC):
     def read(self, *arrays: Array) -> Sequence[Array]:
         """The contents of these arrays, valid until the next `run`."""
         return arrays
-
-    def update(self, parameter: Parameter, sums: Array, coefficients: Coefficients) -> float:
-        """Take an AdamW step along gradient sums that were read; return the largest |weight|."""
-        flat = [a.reshape(-1) for a in (parameter.weights, parameter.mean, parameter.square, sums)]
-        peak = 0.0
-        for start in range(0, sums.size, _CACHED_ELEMENTS):
-            w, m, v, s = (array[start : start + _CACHED_ELEMENTS] for array in flat)
-            w[:], m[:], v[:] = adamw(w, m, v, s.astype(np.float32), coefficients)
-            peak = max(peak, float(np.abs(w).max()))
-        return peak
 
     def set_calibration(self, calibration: Calibration) -> None:
         """Believe this from now on, its drive limit and safe level included."""
@@ -123,11 +138,7 @@ def open_device(
     `optics`, if given, goes to the opener as a keyword.
     """
     kind, *argument = name.split(":", 1)
-    known = entry_points(group="lightloop.devices")
-    if kind not in known.names:
-        raise InputError(f"unknown device {kind!r}; choose from {', '.join(sorted(known.names))}")
-    try:
-        opener = known[kind].load()
+    with _opener(kind) as opener:
         try:
             signature(opener).bind(board, calibration, *argument)
         except TypeError as error:
@@ -138,6 +149,21 @@ def open_device(
                 f"device {kind!r} has no modelled bench; leave optics out, or choose model or rtl"
             )
         device: Device = opener(board, calibration, *argument, **keywords)
+    return device
+
+
+def declared(name: str) -> type[Device]:
+    """The class whose attributes say what a device can do, before it is opened."""
+    with _opener(name.partition(":")[0]) as opener:
+        return opener if isinstance(opener, type) else Device
+
+
+@contextmanager
+def _opener(kind: str) -> Iterator[Any]:
+    known = entry_points(group="lightloop.devices")
+    if kind not in known.names:
+        raise InputError(f"unknown device {kind!r}; choose from {', '.join(sorted(known.names))}")
+    try:
+        yield known[kind].load()
     except ModuleNotFoundError as error:
         raise DeviceError(needs_extra(f"device {kind!r}", error, "rtl")) from error
-    return device

@@ -71,7 +71,7 @@ class Stream:
     A row is a group: it starts with the loop at rest and streams without a gap. Modelled noise
     depends on nothing but `key` plus the row's number, and the place in the row.
     In `emulated` mode, `table` holds f over one turn. Only a device with optics for each layer
-    looks at `layer`.
+    looks at `layer`, and only one that takes a whole step at a time looks at its `nodes`.
     """
 
     drive: Array
@@ -81,6 +81,7 @@ class Stream:
     key: int = 0
     table: Array | None = None
     layer: int = 0
+    nodes: int = 1
 
     @property
     def inputs(self) -> tuple[Array, ...]:
@@ -97,6 +98,7 @@ class Estimate:
     loop: Loop
     phase: float
     table: Array
+    nodes: int = 1
 
     @property
     def inputs(self) -> tuple[Array, ...]:

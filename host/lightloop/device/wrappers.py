@@ -1,7 +1,9 @@
-"""Bases for devices that borrow some of their arithmetic from another."""
+"""Devices that stand around others, or in their place."""
 
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
+from itertools import groupby
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -10,15 +12,15 @@ from lightloop.contract.boards import BOARDS, DEFAULT_BOARD
 from lightloop.device.calibration import Calibration
 from lightloop.device.interface import Buffer, Device, open_device
 from lightloop.device.operations import Estimate, Multiply, Operation, Stream
-from lightloop.training.optimiser import Coefficients, Parameter
+from lightloop.errors import InputError
 
 
 class Delegating(Device):
-    """Number formats, quantising and the optimiser are those of `local`."""
+    """Memory, number formats and quantising are those of `local`."""
 
     def __init__(self, local: Device) -> None:
         super().__init__(local.board, local.calibration)
-        self.local = local
+        self.local, self.capacity = local, local.capacity
 
     def dtype(self, bits: int) -> "np.dtype[np.generic]":
         return self.local.dtype(bits)
@@ -26,25 +28,20 @@ class Delegating(Device):
     def quantise(self, values: Array, scale: float) -> Array:
         return self.local.quantise(values, scale)
 
-    def update(self, parameter: Parameter, sums: Array, coefficients: Coefficients) -> float:
-        return self.local.update(parameter, sums, coefficients)
-
-
-class OwnPhysics(Delegating):
-    """`ideal`, with something else in the place of its loop."""
-
-    def __init__(self) -> None:
-        no_loop = Calibration(delay=1, feedback_gain=0)
-        super().__init__(open_device("ideal", BOARDS[DEFAULT_BOARD], no_loop))
-        self.capacity = self.local.capacity
-
     def allocate(self, buffers: Mapping[str, Buffer]) -> dict[str, Array]:
         return self.local.allocate(buffers)
+
+    def allocations(self) -> int:
+        return self.local.allocations()
+
+
+class OneByOne(Device):
+    """Runs each operation in turn, on the host."""
 
     def run(self, operations: Sequence[Operation]) -> None:
         for operation in operations:
             if isinstance(operation, Multiply):
-                self.local.run([operation])
+                self._multiply(operation)
             elif isinstance(operation, Stream):
                 self._stream(operation)
             else:
@@ -55,3 +52,50 @@ class OwnPhysics(Delegating):
 
     @abstractmethod
     def _estimate(self, op: Estimate) -> None: ...
+
+    @abstractmethod
+    def _multiply(self, op: Multiply) -> None: ...
+
+
+class OwnPhysics(Delegating, OneByOne):
+    """`ideal`, with something else in the place of its loop."""
+
+    def __init__(self) -> None:
+        no_loop = Calibration(delay=1, feedback_gain=0)
+        super().__init__(open_device("ideal", BOARDS[DEFAULT_BOARD], no_loop))
+
+    def _multiply(self, op: Multiply) -> None:
+        self.local.run([op])
+
+
+class PerLayer(Delegating):
+    """Sends each layer's sequences to a stackable device of its own."""
+
+    def __init__(self, devices: Sequence[Device]) -> None:
+        super().__init__(devices[0])
+        self._devices = devices
+
+    def run(self, operations: Sequence[Operation]) -> None:
+        for layer, some in groupby(operations, lambda op: op.layer if type(op) is Stream else 0):
+            self._devices[layer].run(list(some))
+
+
+class LeftBehind(Device):
+    """Takes an open device's place in a pickle, so that the default is not used unnoticed."""
+
+    def __init__(self) -> None:
+        pass
+
+    def _refuse(self, *arguments: Any, **keywords: Any) -> NoReturn:
+        raise InputError(
+            "an open device stays behind when its network is pickled or sent to another process; "
+            "give the device again, give it by name, or use n_jobs=1"
+        )
+
+    allocate = run = _refuse
+    board = calibration = property(_refuse)
+
+
+def portable(params: Mapping[str, Any]) -> dict[str, Any]:
+    """These keywords as they can be pickled, without any open device."""
+    return {k: LeftBehind() if isinstance(v, Device) else v for k, v in params.items()}

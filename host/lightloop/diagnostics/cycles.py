@@ -15,7 +15,7 @@ from lightloop.board.driver import POOL_SHARE
 from lightloop.contract.boards import BURST_BEATS, OUTSTANDING, Board
 from lightloop.contract.formats import element_bytes
 from lightloop.device.calibration import Calibration
-from lightloop.device.interface import Buffer, Device
+from lightloop.device.interface import Device
 from lightloop.device.lowering import lower
 from lightloop.device.operations import Estimate, Multiply, Operation, Stream
 
@@ -33,8 +33,8 @@ class CycleCounter(Device):
         self.capacity = int(board.contiguous_bytes * POOL_SHARE)
         self.usage: Counter[str] = Counter()
 
-    def allocate(self, buffers: Mapping[str, Buffer]) -> dict[str, Array]:
-        return {name: np.zeros(shape, self.dtype(bits)) for name, (shape, bits) in buffers.items()}
+    def counters(self) -> Counter[str]:
+        return self.usage
 
     def write(self, array: Array, values: Array) -> None:
         self.usage["bytes_sent"] += array.nbytes

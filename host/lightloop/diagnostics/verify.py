@@ -2,20 +2,25 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from lightloop.base.arrays import Array
-from lightloop.board.driver import Driver
+from lightloop.base.fields import Choices
 from lightloop.board.profile import Profile
+from lightloop.calibration.session import Session
 from lightloop.contract.formats import largest
 from lightloop.device.interface import Device, open_device
 from lightloop.errors import InputError
+from lightloop.reservoir.assembly import build_network, resolve
 from lightloop.reservoir.network import Network
-from lightloop.reservoir.trainer import Trainer
+from lightloop.reservoir.settings import Settings
+from lightloop.reservoir.trainer import Trainer, initial_parameters
 
 
 class Verdict(NamedTuple):
@@ -25,12 +30,8 @@ class Verdict(NamedTuple):
 
 
 def verify(network: Network, device: Device, batch: int) -> Verdict:
-    """Compares every array on the device, and the updated weights."""
-    if not isinstance(device, Driver):
-        raise InputError("verify compares gateware with the model; choose device rtl or pynq")
-    model = open_device("model", device.board, device.calibration)
-    model.capacity = device.capacity  # so that both hold the same part of a split batch
-    twin, step = _prepare(network, model, batch)
+    """Take one step on the device and on the model. Compare every array, and the new weights."""
+    twin, step = random_step(network, twin_of(device), batch)
     step()
     trainer, profile = profile_step(network, device, batch)
     found, expected = _contents(trainer), _contents(twin)
@@ -39,20 +40,46 @@ def verify(network: Network, device: Device, batch: int) -> Verdict:
     return Verdict(compared, {name: count for name, count in counts.items() if count}, profile)
 
 
-def profile_step(network: Network, driver: Driver, batch: int) -> tuple[Trainer, Profile]:
-    trainer, step = _prepare(network, driver, batch)
-    driver.usage.clear()
-    began = time.perf_counter() - driver.seconds_waited
+def twin_of(device: Device) -> Device:
+    """Open the model of a device that runs gateware."""
+    if device.counters() is None:
+        raise InputError("verify compares gateware with the model; choose device rtl or pynq")
+    model = open_device("model", device.board, device.calibration)
+    model.capacity = device.capacity  # so that both hold the same part of a split batch
+    return model
+
+
+def profile_step(network: Network, device: Device, batch: int) -> tuple[Trainer, Profile]:
+    """Take one step on a device that has counters, and read them."""
+    trainer, step = random_step(network, device, batch)
+    before, began = Counter(device.counters()), time.perf_counter()
     step()
-    host_seconds = time.perf_counter() - driver.seconds_waited - began
-    weights = sum(trainer.parameters[name].weights.size for name in network.trained())
-    return trainer, Profile(driver.board, driver.usage.copy(), batch, weights, host_seconds)
+    usage = Counter(device.counters()) - before
+    host_seconds = time.perf_counter() - began - usage["nanoseconds_waited"] / 1e9
+    weights = sum(each.parameter.weights.size for each in trainer.trained)
+    return trainer, Profile(device.board, usage, batch, weights, host_seconds)
 
 
-def _prepare(network: Network, device: Device, batch: int) -> tuple[Trainer, Callable[[], object]]:
+@contextmanager
+def on_nominal_bench(
+    choices: Choices, device: str | Device, steps: int = 28
+) -> Iterator[tuple[Settings, Network, Device]]:
+    """A network for rows of 28 values and 10 classes, on a device that is not calibrated."""
+    with closing(Session(device)) as session:
+        settings = resolve(Settings.checked(choices) | {"calibrate": False}, session)
+        yield (
+            settings,
+            build_network(settings, session.device.board, steps, 28, 10, 1.7),
+            session.device,
+        )
+
+
+def random_step(
+    network: Network, device: Device, batch: int
+) -> tuple[Trainer, Callable[[], object]]:
     """A trainer in which every product matters, and its step on random inputs."""
     random = np.random.default_rng(network.seed)
-    parameters = network.initial_parameters()
+    parameters = initial_parameters(network)
     # A fresh network's zeros would make every delta zero, and hide any fault behind it.
     for parameter in parameters.values():
         weights = parameter.weights
@@ -66,5 +93,6 @@ def _prepare(network: Network, device: Device, batch: int) -> tuple[Trainer, Cal
 
 
 def _contents(trainer: Trainer) -> dict[str, Array]:
-    arrays = zip(trainer.arrays, trainer.device.read(*trainer.arrays.values()), strict=True)
+    held = trainer.layers.arrays
+    arrays = zip(held, trainer.device.read(*held.values()), strict=True)
     return dict(arrays) | {f"{name} weights": p.weights for name, p in trainer.parameters.items()}

@@ -4,41 +4,41 @@ from contextlib import closing
 
 import numpy as np
 
-from lightloop.board.driver import Driver
-from lightloop.device.interface import open_device
+from lightloop.base.fields import Choices
+from lightloop.calibration.session import Session
+from lightloop.diagnostics.verify import twin_of
 from lightloop.errors import InputError
-from lightloop.reservoir.assembly import connect
-from lightloop.series.capture import Capture, connect_wide
-from lightloop.series.descent import initial_parameters, network_for
+from lightloop.series.capture import Capture
+from lightloop.series.descent import network_for, starting_parameters
 from lightloop.series.sequences import Sequences
-from lightloop.series.settings import SeriesSettings
+from lightloop.series.settings import SeriesSettings, resolve
 
 MAX_STEPS = 10_000_000
 
 _CHANNELS, _INPUT_RANGE = 2, 3.0
 
 
-def verify_series(settings: SeriesSettings, device: str, steps: int) -> tuple[int, int]:
-    """How many states were compared, and how many of them differ."""
+def verify_series(choices: Choices, device: str, steps: int) -> tuple[SeriesSettings, int, int]:
+    """Returns the settings as chosen, how many states were compared, and how many differ."""
     if not 1 <= steps <= MAX_STEPS:
         raise InputError(f"series must be from 1 to {MAX_STEPS:,} steps, not {steps}")
-    settings.require_workable(_CHANNELS)
-    settings, driver = connect_wide(settings, lambda s: connect(s, device), lambda d: d.close())
-    with closing(driver):
-        if not isinstance(driver, Driver):
-            raise InputError("verify compares gateware with the model; choose device rtl or pynq")
+    choices, lengths = (
+        SeriesSettings.checked(choices) | {"calibrate": False, "scale": 0.5},
+        np.array([steps]),
+    )
+    with closing(Session(device)) as session:
+        settings = resolve(choices, session, lengths, _CHANNELS)
         values = np.random.default_rng(settings.seed).normal(size=(steps, _CHANNELS))
-        inputs = Sequences(values.astype(np.float32), np.array([steps]))
-        settings = settings.suited_to(inputs.lengths, _CHANNELS).with_defaults(scale=0.5)
-        network = network_for(settings, driver.board, _CHANNELS, 1, _INPUT_RANGE)
-        parameters = initial_parameters(network, settings)
+        inputs = Sequences(values.astype(np.float32), lengths)
+        network = network_for(settings, session.device.board, _CHANNELS, 1, _INPUT_RANGE)
+        parameters = starting_parameters(network, settings)
         found, expected = (
             Capture(settings, parameters, _INPUT_RANGE, each).blocks(
                 inputs, slice(0, steps), fitting=False
             )
-            for each in (driver, open_device("model", driver.board, driver.calibration))
+            for each in (session.device, twin_of(session.device))
         )
         pairs = zip(found, expected, strict=True)
         counts = [(a.size, np.count_nonzero(a != b)) for (_, a), (_, b) in pairs]
     compared, mismatches = np.sum(counts, axis=0).tolist()
-    return compared, mismatches
+    return settings, compared, mismatches

@@ -2,14 +2,15 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from lightloop.base.arrays import Array
-from lightloop.base.fields import ruled
+from lightloop.base.fields import documented, setting
+from lightloop.base.messages import PROGRESS
 from lightloop.errors import InputError
 from lightloop.float_networks.freespace import FreeSpace
 from lightloop.float_networks.layers import Layer
@@ -26,20 +27,22 @@ MAX_VALUES = 1 << 27  # pixels in one batch, over all plates; with their errors,
 _BRIGHTEST = 1e20  # a field whose transforms stay within float32
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class DiffractiveSettings(Schedule):
     """Lengths are in metres. The defaults are the paper's, on a grid four times as coarse."""
 
     epochs: int = Schedule.like("epochs", 600)
-    decay: float = ruled(0.0, "phases do not decay", 0.0, 0.0)
-    validation: float = ruled(0.0, "a design is fitted to every pair", 0.0, 0.0)
-    layers: int = ruled(4, "phase plates", 1, 64)
-    pixels: int = ruled(150, "pixels a side", 2, 2048)
-    pitch: float = ruled(20e-6, "the side of a pixel", 1e-8, 1e-1)
-    wavelength: float = ruled(1.5e-6, "the light's wavelength", 1e-8, 1e-1)
-    distance: float = ruled(50e-3, "the gap before, between and after the plates", 1e-8, 1e3)
-    rule: str = ruled("dfa", "how all but the last plate learn", "dfa", "backprop", "readout")
-    feedback: str = ruled("clear", "the fixed plates that dfa's error crosses", "clear", "random")
+    rate: float = Schedule.like("rate", 0.5, usually="0.02 for clear feedback, else 0.5")
+    batch: int = Schedule.like("batch", 128)
+    decay: float = setting(0.0, "phases do not decay", 0.0, 0.0)
+    validation: float = setting(0.0, "a design is fitted to every pair", 0.0, 0.0)
+    layers: int = setting(4, "phase plates", 1, 64)
+    pixels: int = setting(150, "pixels a side", 2, 2048)
+    pitch: float = setting(20e-6, "the side of a pixel", 1e-8, 1e-1)
+    wavelength: float = setting(1.5e-6, "the light's wavelength", 1e-8, 1e-1)
+    distance: float = setting(50e-3, "the gap before, between and after the plates", 1e-8, 1e3)
+    rule: str = setting("dfa", "how all but the last plate learn", "dfa", "backprop", "readout")
+    feedback: str = setting("clear", "the fixed plates that dfa's error crosses", "clear", "random")
     angles: bool = Surrogate.like("angles", False)
 
     def __post_init__(self) -> None:
@@ -72,8 +75,9 @@ class Plate(Layer):
         return np.ascontiguousarray((self.drive.conj() * delta).imag.sum(axis=0))
 
 
+@documented(DiffractiveSettings.specs() | PROGRESS)
 class DiffractiveNetwork:
-    """Designs phase plates. The keywords are the fields of `DiffractiveSettings`.
+    """Designs phase plates. Lengths are in metres.
 
         net = DiffractiveNetwork(layers=4)
         net.fit(net.beam(100e-6), net.beam(100e-6, x=-3e-4) + net.beam(100e-6, x=3e-4))
@@ -83,10 +87,13 @@ class DiffractiveNetwork:
     """
 
     def __init__(self, *, progress: bool = True, **settings: Any) -> None:
-        given = DiffractiveSettings.named(settings)
+        choices = DiffractiveSettings.checked(settings)
+        given = DiffractiveSettings.of(choices)
         # The plates have to move slowly to stay in line with clear feedback.
         slow = given.rule == "dfa" and given.feedback == "clear"
-        self.settings = chosen = given.with_defaults(rate=0.02 if slow else 0.5)
+        self.settings = chosen = (
+            replace(given, rate=0.02) if slow and "rate" not in choices else given
+        )
         self.progress = progress
         self.history: list[Epoch] = []
         self._require_room(1)

@@ -7,16 +7,18 @@ from typing import Any
 import numpy as np
 
 from lightloop.base.arrays import Array
+from lightloop.base.fields import documented
+from lightloop.base.messages import PROGRESS
 from lightloop.data.scaling import Scaling
 from lightloop.errors import InputError
 from lightloop.float_networks.activations import Activation, activation, noisy
-from lightloop.float_networks.networks import Plan
+from lightloop.float_networks.networks import Blueprint
 from lightloop.float_networks.rules import Stack
 from lightloop.float_networks.settings import FloatSettings
 from lightloop.training.classifier import Classifier
 from lightloop.training.epochs import Update, split_validation, suit_count, train_epochs
 from lightloop.training.estimator import Examples
-from lightloop.training.losses import Figures, classified, softmax
+from lightloop.training.losses import Figures, classified, output_errors, softmax
 from lightloop.training.runs import Epoch, Run
 from lightloop.training.surrogate import Function, eta, take_function
 
@@ -24,19 +26,18 @@ _PROBE = 256  # the most training samples that angles are measured on
 _PART = 1 << 21  # states that prediction holds at a time
 
 
+@documented(FloatSettings.specs() | PROGRESS)
 class FloatNetwork(Classifier[FloatSettings]):
     """A dense network, deep ELM, general reservoir or Mach-Zehnder mesh, simulated on the host.
 
-    The keywords are the fields of `FloatSettings`. `g_function` may also be a callable.
-
-        net = FloatNetwork(network="dense", rule="adfa", g_shape="triangle", angles=True)
-        net.fit(x_train, y_train)
-        print(net.score(x_test, y_test), net.run.history[-1].measures)
+    net = FloatNetwork(network="dense", rule="adfa", g_shape="triangle", angles=True)
+    net.fit(x_train, y_train)
+    print(net.score(x_test, y_test), net.run.history[-1].measures)
     """
 
     kind, settings_type = "float", FloatSettings
     layout = ("network", "nodes", "layers", "rule", "activation", "activation_seed", "gain")
-    _built: tuple[Plan, Stack] | None = None
+    _built: tuple[Blueprint, Stack] | None = None
 
     def __init__(self, *, progress: bool = True, **settings: Any) -> None:
         if "device" in settings:
@@ -52,7 +53,7 @@ class FloatNetwork(Classifier[FloatSettings]):
     def activation(self) -> Activation:
         """f and its derivative."""
         settings = self._chosen()
-        return activation(settings.activation or "", settings.activation_seed)
+        return activation(settings.activation, settings.activation_seed)
 
     @property
     def g(self) -> Function:
@@ -68,13 +69,13 @@ class FloatNetwork(Classifier[FloatSettings]):
         self._built = None
 
     def _chosen(self) -> FloatSettings:
-        return self._run.settings if self._run else self.settings.chosen()
+        return self._run.settings if self._run else FloatSettings.resolve(self._given)
 
     def _start(self, examples: Examples) -> None:
         grids, _, classes = examples
-        settings = suit_count(self.settings.chosen(), len(grids), self._given)
+        settings = FloatSettings.resolve(suit_count(self._given, len(grids)))
         settings.surrogate(np.cos, self._own_g)  # refuses a custom g that was not given
-        plan = Plan(settings, grids.shape[1:], len(classes))
+        plan = Blueprint(settings, grids.shape[1:], len(classes))
         plan.require_feasible(len(grids))
         self._run = Run(self.kind, settings, Scaling.of(grids), classes, *plan.initial())
 
@@ -114,10 +115,8 @@ class FloatNetwork(Classifier[FloatSettings]):
 
     def _classify(self, grids: Array, labels: Array, f: Function) -> tuple[Figures, Array]:
         """A batch's figures, and the gradient of its cross-entropy in the scores."""
-        error = softmax(self._forward(grids, f))
-        figures = classified(error, labels)
-        error[np.arange(len(labels)), labels] -= 1
-        return figures, error
+        probabilities = softmax(self._forward(grids, f))
+        return classified(probabilities, labels), output_errors(probabilities, labels)
 
     def _scores(self, grids: Array) -> Array:
         settings, (plan, _) = self.run.settings, self._build()
@@ -130,9 +129,9 @@ class FloatNetwork(Classifier[FloatSettings]):
         plan, stack = self._build()
         return stack.forward(plan.feed(self.run.scaling.standardise(grids)), f).T
 
-    def _build(self) -> tuple[Plan, Stack]:
+    def _build(self) -> tuple[Blueprint, Stack]:
         if self._built is None:
             run = self.run
-            plan = Plan(run.settings, run.scaling.shape, len(run.classes))
+            plan = Blueprint(run.settings, run.scaling.shape, len(run.classes))
             self._built = plan, plan.stack(run.parameters, run.fixed)
         return self._built

@@ -11,17 +11,17 @@ from lightloop.data.scaling import is_image
 from lightloop.errors import InputError
 from lightloop.float_networks.layers import Dense, Layer, Readout, Recurrent, product
 from lightloop.float_networks.mesh import Mesh
-from lightloop.float_networks.rules import DIRECT, Stack
+from lightloop.float_networks.rules import FLOAT_RULES, Stack
 from lightloop.float_networks.settings import FloatSettings
-from lightloop.training.optimiser import MAX_WEIGHTS, Parameter
+from lightloop.training.optimiser import Parameter, require_few_weights
 
 MAX_PORTS = 512  # a mesh's update takes time as the cube
 MAX_STATES = 1 << 27  # in one batch; with their drives, errors and deltas, 2 GiB
 
 
 @dataclass(frozen=True)
-class Plan:
-    """A network for grids of one shape. `settings` has nothing left open."""
+class Blueprint:
+    """The arrays and layers of a network for grids of one shape."""
 
     settings: FloatSettings
     grid: tuple[int, ...]
@@ -29,17 +29,17 @@ class Plan:
 
     @property
     def nodes(self) -> int:
-        return self.settings.nodes or 0
+        return self.settings.nodes
 
     @property
     def names(self) -> list[str]:
-        """Of the hidden layers."""
-        return [f"layer{number + 1}" for number in range(self.settings.layers or 0)]
+        """The names of the hidden layers."""
+        return [f"layer{number + 1}" for number in range(self.settings.layers)]
 
     @property
     def learning(self) -> list[str]:
         """The hidden layers that learn."""
-        if self.settings.rule == "readout":
+        if not FLOAT_RULES[self.settings.rule].trains_hidden:
             return []
         return self.names[:: 2 if self.settings.network == "elm" else 1]
 
@@ -49,11 +49,11 @@ class Plan:
 
     @property
     def states(self) -> int:
-        """That one sample leaves in the hidden layers."""
+        """The number of hidden states for one sample."""
         return self.steps * self.nodes * len(self.names)
 
     def shapes(self) -> dict[str, tuple[int, ...]]:
-        """Of every array. Feedback comes last, so that all rules start from the same weights."""
+        """Every array's shape. Feedback comes last, so all rules start from the same weights."""
         network, nodes, width = self.settings.network, self.nodes, self.steps * self.nodes
         shapes: dict[str, tuple[int, ...]] = {}
         inputs = math.prod(self.grid) // self.steps
@@ -62,7 +62,7 @@ class Plan:
             if network == "reservoir":
                 shapes[f"recurrence_{name}"] = (nodes, nodes)
         shapes["readout"] = (self.classes, width + 1)
-        if self.settings.rule in DIRECT:
+        if FLOAT_RULES[self.settings.rule].direct:
             shapes["feedback"] = (len(self.learning), width, self.classes)
         return shapes
 
@@ -76,11 +76,7 @@ class Plan:
                     f"a sample needs {needed} ports, and the mesh has {self.nodes}; use more "
                     "nodes or fewer values, and give images as (samples, rows, columns)"
                 )
-        if (weights := sum(map(math.prod, self.shapes().values()))) > MAX_WEIGHTS:
-            raise InputError(
-                f"this network has {weights:,} weights, and the limit is {MAX_WEIGHTS:,}; "
-                "use fewer nodes or layers"
-            )
+        require_few_weights(self.shapes().values())
         if (states := self.states * min(self.settings.batch, samples)) > MAX_STATES:
             raise InputError(
                 f"a batch has {states:,} states, and the limit is {MAX_STATES:,}; "
@@ -88,7 +84,7 @@ class Plan:
             )
 
     def initial(self) -> tuple[dict[str, Parameter], dict[str, Array]]:
-        """The arrays that learn, and those that are fixed."""
+        """Draw the arrays that learn, and those that are fixed."""
         random = np.random.default_rng(self.settings.seed)
         fixed = {name: self._draw(name, shape, random) for name, shape in self.shapes().items()}
         names = [*self.learning, "readout"]
@@ -112,7 +108,7 @@ class Plan:
         return Stack(layers, parameters, self.settings.rule, feedback)
 
     def feed(self, grids: Array) -> Array:
-        """Standardised grids, as the first layer takes them. A reservoir's steps are rows."""
+        """Reshape standardised grids for the first layer. A reservoir's steps are rows."""
         grids = grids.astype(np.float32)
         if self.settings.network != "mesh":
             return grids.reshape(len(grids), self.steps, -1).T
@@ -131,9 +127,9 @@ class Plan:
             return np.copysign(np.float32(1), spread)
         if self.settings.network == "mesh":
             return math.pi * spread
-        if name.startswith("recurrence"):
+        if name not in self.names:
             # By the circular law, the eigenvalues then fill a disc of radius `gain`.
-            return (self.settings.gain or 0) * math.sqrt(3 / self.nodes) * spread
+            return self.settings.gain * math.sqrt(3 / self.nodes) * spread
         spread *= math.sqrt(3 / (shape[1] - 1))
         # A modulator starts at quadrature. At its peak it would pass almost no signal.
         spread[:, -1] = math.pi / 2 if self.settings.activation == "cos" else 0

@@ -12,19 +12,30 @@ Under every rule, the last layer follows its exact gradient.
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
+from typing import NamedTuple
 
 from lightloop.base.arrays import Array
-from lightloop.contract.boards import BOARDS, DEFAULT_BOARD
-from lightloop.device.calibration import Calibration
-from lightloop.device.interface import Device, open_device
 from lightloop.float_networks.layers import Layer
+from lightloop.training import optimiser
 from lightloop.training.epochs import Update
 from lightloop.training.optimiser import Coefficients, Parameter
 from lightloop.training.surrogate import Function, alignment_angle
 
-RULES = ("adfa", "dfa", "backprop", "backprop-g", "readout")
-DIRECT, WITH_G = ("adfa", "dfa"), ("adfa", "backprop-g")
+
+class FloatRule(NamedTuple):
+    direct: bool  # whether the error comes from the output, and not from the layer above
+    takes_g: bool
+    trains_hidden: bool = True
+
+
+#: A rule that has two names is saved under the first.
+FLOAT_RULES = {
+    **dict.fromkeys(("adfa", "random"), FloatRule(direct=True, takes_g=True)),
+    "dfa": FloatRule(direct=True, takes_g=False),
+    "backprop": FloatRule(direct=False, takes_g=False),
+    "backprop-g": FloatRule(direct=False, takes_g=True),
+    "readout": FloatRule(direct=False, takes_g=False, trains_hidden=False),
+}
 
 #: From the output's error to an error for each hidden layer that learns, lowest first.
 Feedback = Callable[[Array], Iterable[Array]]
@@ -47,14 +58,14 @@ class Stack:
 
     def deltas(self, error: Array, g: Function) -> Deltas:
         """Each learning layer's delta after `forward`. A layer may change once it is yielded."""
-        return self._direct(error, g) if self.rule in DIRECT else self._chained(error, g)
+        return self._direct(error, g) if FLOAT_RULES[self.rule].direct else self._chained(error, g)
 
     def learn(self, error: Array, g: Function, update: Update, decay: float) -> None:
         """Take one AdamW step along the mean over the samples."""
         share = 1 / len(update.samples)
         for layer, delta in self.deltas(error, g):
             step = Coefficients.at(update.number, update.rate, decay * layer.decays, share)
-            _optimiser().update(self.parameters[layer.name], layer.gradient(delta), step)
+            optimiser.update(self.parameters[layer.name], layer.gradient(delta), step)
 
     def angles(self, error: Array, g: Function, derivative: Function) -> dict[str, float]:
         """Each learning hidden layer's alignment angle, in degrees."""
@@ -78,9 +89,3 @@ class Stack:
                 error = layer.adjoint(delta)
             if layer.name in self.parameters:
                 yield layer, delta
-
-
-@cache
-def _optimiser() -> Device:
-    """A software device, for its compiled AdamW."""
-    return open_device("ideal", BOARDS[DEFAULT_BOARD], Calibration(delay=1))

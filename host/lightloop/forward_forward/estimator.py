@@ -1,49 +1,55 @@
 """Forward-Forward, as users meet it."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from lightloop.base.arrays import Array, split
+from lightloop.base.fields import Choices, documented
 from lightloop.base.files import Source
 from lightloop.base.imported import imported
+from lightloop.base.messages import PROGRESS
+from lightloop.calibration.session import BENCH, State
+from lightloop.calibration.sizing import Needs
 from lightloop.data.scaling import Scaling
 from lightloop.device.interface import Device
 from lightloop.errors import InputError
 from lightloop.forward_forward.greedy import train_stack
-from lightloop.forward_forward.readout import MAX_FEATURES, features, scores
-from lightloop.forward_forward.settings import ForwardSettings, require_used, suit_data
-from lightloop.forward_forward.stack import PART, Stack
+from lightloop.forward_forward.readout import MAX_FEATURES, features
+from lightloop.forward_forward.settings import (
+    ForwardOnLoop,
+    ForwardSettings,
+    require_used,
+    suit_data,
+)
+from lightloop.forward_forward.stack import PART, Cascade
 from lightloop.forward_forward.transforms import (
     Function,
     through_fibre,
     through_function,
     through_loop,
 )
-from lightloop.settings import LoopSettings
 from lightloop.training.classifier import Classifier
 from lightloop.training.estimator import Examples, OnDevice
+from lightloop.training.ridge import linear
 from lightloop.training.runs import Epoch, Run
 
 MAX_HELD = 8 << 30  # bytes of what the physics returned, which training keeps
 
-_BENCH = ("optics", "calibration", "set_bias")
 
-
+@documented(ForwardOnLoop.specs() | BENCH | PROGRESS)
 class ForwardForward(Classifier[ForwardSettings], OnDevice[ForwardSettings]):
     """A classifier of layers that each learn from a local loss, with physics between them.
 
-    The keywords are the fields of `ForwardSettings`, and those of `OnDevice`. `transform` may
-    also be a function from frames between 0 and 1, of shape (frames, rows, columns), to what the
-    detector saw of each. It is not saved: give it to `load` again.
+    `transform` may also be a function from frames between 0 and 1, of shape (frames, rows,
+    columns), to what the detector saw of each. It is not saved: give it to `load` again.
 
         net = ForwardForward(preset="best").fit(x_train, y_train)
         print(net.score(x_test, y_test))
     """
 
-    kind, settings_type = "forward-forward", ForwardSettings
+    kind, settings_type = "forward-forward", ForwardOnLoop
     layout = (
         *("layers", "layer", "nodes", "widen", "kernel", "dilation", "pool", "affine"),
         *("goodness", "readout_layers", "transform", "depth", "pulse_energy"),
@@ -67,7 +73,7 @@ class ForwardForward(Classifier[ForwardSettings], OnDevice[ForwardSettings]):
         cls, folder: Source, device: str | Device | None = None, **bench: Any
     ) -> "ForwardForward":
         net = super().load(folder, device, **bench)
-        require_used(net.settings, bench)
+        require_used(net.run.settings, bench)
         return net
 
     def size(self) -> tuple[int, int]:
@@ -82,24 +88,29 @@ class ForwardForward(Classifier[ForwardSettings], OnDevice[ForwardSettings]):
 
     def _start(self, examples: Examples) -> None:
         grids, _, classes = examples
-        on_model = self.device == "model"
-        settings = suit_data(
-            ({} if on_model else {"transform": "loop"}) | self._given, grids.shape[1:]
-        )
+        on_loop = {"transform": "loop"} if self._names_a_device else {}
+        choices = suit_data(on_loop | self._given, grids.shape[1:])
+        settings = ForwardSettings.of(choices)
         if not int(len(grids) * settings.validation):
             raise InputError(
                 f"none of {len(grids)} samples would be held out to choose the readout's "
                 "strength; raise validation, or give more samples"
             )
-        scaling, physics = Scaling.of(grids), str(settings.transform)
+        scaling, physics = Scaling.of(grids), settings.transform
         if settings.transform == "loop":
-            # The loop's default length follows its nodes, which here count kernels.
-            connected, device = self._connect(replace(settings, nodes=LoopSettings.nodes))
-            settings = replace(connected, nodes=settings.nodes)
-            physics = device.physics
+            settings, physics = self._resolve(choices), self._session.device.physics
         scales = {"scales": np.ones(settings.layers, np.float32)}
         self._run = Run(self.kind, settings, scaling, classes, {}, scales, physics=physics)
         self._try_out(grids)
+
+    @property
+    def _names_a_device(self) -> bool:
+        return bool(self.device != BENCH["device"].default)
+
+    def _resolve(self, choices: Choices, saved: State | None = None) -> ForwardSettings:
+        # The loop keeps its usual length, since `nodes` here counts kernels.
+        choices = self._session.open(ForwardOnLoop.defaults() | choices, Needs(gain=0.3), saved)
+        return ForwardOnLoop(**choices)
 
     def _try_out(self, grids: Array) -> None:
         """Send one sample through, to find the sizes and refuse them before any training."""
@@ -122,9 +133,9 @@ class ForwardForward(Classifier[ForwardSettings], OnDevice[ForwardSettings]):
 
     def _scores(self, grids: Array) -> Array:
         readout, stack = self._readout(), self._stack()
-        self._bench.catch_up()
+        self._session.catch_up()
         parts = (stack.through(grids[p], "prediction", p.start) for p in split(len(grids), PART))
-        return np.concatenate([scores(self._read(maps), readout) for maps in parts])
+        return np.concatenate([linear(self._read(maps), readout) for maps in parts])
 
     def _read(self, maps: list[Array]) -> Array:
         return features(maps[1:][-self.run.settings.readout_layers :])
@@ -134,19 +145,20 @@ class ForwardForward(Classifier[ForwardSettings], OnDevice[ForwardSettings]):
             raise InputError("this run has no readout yet, since training stopped; resume it")
         return self.run.fixed["readout"]
 
-    def _stack(self) -> Stack:
+    def _stack(self) -> Cascade:
         run, name = self.run, self.run.settings.transform
         if name == "loop":
-            return Stack(run, through_loop(run.settings, self._device()))
-        if self.device != "model" or any(self._params.get(key) for key in _BENCH):
+            device = self._device()  # which may change the settings
+            return Cascade(run, through_loop(cast(ForwardOnLoop, run.settings), device))
+        if self._names_a_device or any(self._params.get(key) for key in BENCH.keys() - {"device"}):
             raise InputError(
                 f"transform {name} uses no device or bench; set it to loop, or leave those out"
             )
         if name != "function":
-            return Stack(run, through_fibre(run.settings) if name == "fibre" else None)
+            return Cascade(run, through_fibre(run.settings) if name == "fibre" else None)
         if self._function is None:
             raise InputError(
                 "this network needs your function; give it as transform, "
                 "or as --transform-function MODULE:FUNCTION"
             )
-        return Stack(run, through_function(self._function))
+        return Cascade(run, through_function(self._function))

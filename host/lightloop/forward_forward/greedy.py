@@ -12,10 +12,10 @@ import numpy as np
 
 from lightloop.base.arrays import Array, split
 from lightloop.data.augment import shifted
-from lightloop.forward_forward.layer import Layer
+from lightloop.forward_forward.layer import KernelLayer
 from lightloop.forward_forward.readout import fit_readout
 from lightloop.forward_forward.settings import ForwardSettings
-from lightloop.forward_forward.stack import PART, Stack
+from lightloop.forward_forward.stack import PART, Cascade
 from lightloop.training.epochs import Update, split_validation, train_epochs
 from lightloop.training.goodness import (
     Judgement,
@@ -32,7 +32,7 @@ _SCALE_SAMPLES = 256
 
 
 def train_stack(
-    run: Run[ForwardSettings], stack: Stack, grids: Array, labels: Array, progress: bool
+    run: Run[ForwardSettings], stack: Cascade, grids: Array, labels: Array, progress: bool
 ) -> Iterator[Epoch]:
     """Each layer's epochs that the run's history lacks, and then one for the readout."""
     if "readout" in run.fixed:
@@ -68,7 +68,7 @@ def train_stack(
 
 def train_layer(
     s: ForwardSettings,
-    layer: Layer,
+    layer: KernelLayer,
     parameters: dict[str, Parameter],
     maps: Array,
     samples: Array,
@@ -105,7 +105,7 @@ def train_layer(
     return train_epochs(s, samples, step, dict, min(done, s.epochs), progress, title)
 
 
-def _embedded(stack: Stack, grids: Array, labels: Array | None = None) -> Array:
+def _embedded(stack: Cascade, grids: Array, labels: Array | None = None) -> Array:
     """In parts, since scaling works in float64."""
     maps = np.empty((len(grids), *stack.embedded(grids[:1]).shape[1:]), np.float32)
     for part in split(len(grids), PART):

@@ -19,7 +19,7 @@ Weights = Mapping[str, Array]
 
 
 @dataclass(frozen=True)
-class Layer:
+class KernelLayer:
     sees: tuple[int, ...]  # one sample's channels, rows and columns
     kernels: int
     size: int = 1

@@ -1,13 +1,13 @@
 """The layers of a run, each followed by the physics."""
 
 import math
-import zlib
 
 import numpy as np
 
 from lightloop.base.arrays import Array, split
+from lightloop.device.streaming import noise_key
 from lightloop.errors import InputError
-from lightloop.forward_forward.layer import Layer, normalised
+from lightloop.forward_forward.layer import KernelLayer, normalised
 from lightloop.forward_forward.settings import ForwardSettings
 from lightloop.forward_forward.transforms import Transform
 from lightloop.training.goodness import label_codes
@@ -21,10 +21,12 @@ _MARGIN = 2  # pixels round an image; the label is in the top ones
 _FULL_SCALE = 0.999  # the share of a layer's activity that the modulator does not clip
 
 
-class Stack:
+class Cascade:
+    """Takes samples through a run's layers, with `transform` after each."""
+
     def __init__(self, run: Run[ForwardSettings], transform: Transform | None) -> None:
         self._run, self._transform = run, transform
-        self._layers: dict[int, Layer] = {}
+        self._layers: dict[int, KernelLayer] = {}
 
     def embedded(self, grids: Array, labels: Array | None = None) -> Array:
         """The first layer's maps, which carry these labels, or else the neutral one."""
@@ -42,13 +44,13 @@ class Stack:
         maps[:, :, :rows] = codes[:, None, places * classes // places.size]
         return maps
 
-    def layer(self, index: int, maps: Array) -> tuple[Layer, dict[str, Parameter]]:
+    def layer(self, index: int, maps: Array) -> tuple[KernelLayer, dict[str, Parameter]]:
         """The layer that takes such maps, and its parameters, which are drawn on first use."""
         s, parameters, prefix = self._run.settings, self._run.parameters, f"layer{index}_"
         sees = (maps[0].size, 1, 1) if s.layer == "dense" else maps.shape[1:]
         groups = len(self._run.classes) if s.goodness == "classes" else 1
         kernels = math.ceil(s.nodes * s.widen**index / groups) * groups
-        layer = Layer(sees, kernels, s.kernel, s.dilation, s.pool, s.affine, groups)
+        layer = KernelLayer(sees, kernels, s.kernel, s.dilation, s.pool, s.affine, groups)
         layer = self._layers.setdefault(index, layer)
         if not math.prod(layer.gives) or kernels * s.kernel**2 * sees[0] > MAX_WEIGHTS:
             raise InputError(
@@ -68,8 +70,8 @@ class Stack:
         self._run.fixed["scales"][index] = full
 
     def crossed(self, index: int, maps: Array, variant: str, first: int = 0) -> Array:
-        """The next layer's maps. The variant and the first sample's number key modelled noise."""
-        key = zlib.crc32(repr((self._run.settings.seed, index, variant)).encode())
+        """Take maps through a layer and the physics. `variant` and `first` key the noise."""
+        key = noise_key(self._run.settings.seed, index, variant)
         result = None
         for part in split(len(maps), PART):
             values = self._activity(index, maps[part])
@@ -83,7 +85,7 @@ class Stack:
         return result
 
     def through(self, grids: Array, variant: str, first: int = 0) -> list[Array]:
-        """With the neutral label: the first layer's maps, and what follows each layer."""
+        """Send samples with the neutral label through. Returns the maps at every stage."""
         maps = [self.embedded(grids)]
         for index in range(self._run.settings.layers):
             maps.append(self.crossed(index, maps[-1], variant, first))

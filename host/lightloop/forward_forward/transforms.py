@@ -10,11 +10,9 @@ from numpy.typing import ArrayLike
 from lightloop.base.arrays import Array, split
 from lightloop.contract.formats import largest
 from lightloop.device.interface import Buffer, Device
-from lightloop.device.operations import Stream
+from lightloop.device.streaming import Passage, table_buffer, write_table
 from lightloop.errors import DeviceError
-from lightloop.forward_forward.settings import ForwardSettings
-from lightloop.reservoir.assembly import loop_of
-from lightloop.reservoir.trainer import COSINE
+from lightloop.forward_forward.settings import ForwardOnLoop, ForwardSettings
 
 #: From maps between 0 and 1, to maps. A key and the first one's number fix modelled noise.
 Transform = Callable[[Array, int, int], Array]
@@ -23,8 +21,7 @@ Function = Callable[[Array], ArrayLike]
 
 
 def through_fibre(settings: ForwardSettings) -> Transform:
-    """Each channel is a frame on the fibre's spatial light modulator."""
-    given = {name: vars(settings)[name] for name in ("depth", "pulse_energy")}
+    """Send each channel through the modelled fibre, as one frame on its light modulator."""
     try:
         model = entry_points(group="lightloop.transforms")["fibre"].load()
     except ModuleNotFoundError as error:
@@ -32,7 +29,7 @@ def through_fibre(settings: ForwardSettings) -> Transform:
             f"the modelled fibre needs the package {error.name}; "
             "train on a PC, or set transform to loop"
         ) from error
-    fibre = model(**{name: value for name, value in given.items() if value is not None})
+    fibre = model(depth=settings.depth, pulse_energy=settings.pulse_energy)
 
     def transform(maps: Array, key: int, first: int) -> Array:
         # The model works in blocks of frames, and is quickest from a round number.
@@ -63,28 +60,28 @@ def through_function(function: Function) -> Transform:
     return lambda maps, key, first: _by_frame(maps, pictures)
 
 
-def through_loop(settings: ForwardSettings, device: Device) -> Transform:
-    """Each sample's values stream as nodes, in reading order, about the working point."""
-    assert settings.phase is not None and settings.depth
-    loop, phase, group = loop_of(settings, device.board), settings.phase, settings.group
+def through_loop(settings: ForwardOnLoop, device: Device) -> Transform:
+    """Stream each sample's values as nodes, in reading order, about the working point."""
+    loop, group = settings.loop_at(device.board.core.operand_bits), settings.group
     per_value = settings.depth / math.pi * largest(loop.drive_bits)
-    table = device.quantise(COSINE, loop.state_unit)
 
     def transform(maps: Array, key: int, first: int) -> Array:
         steps = maps.reshape(len(maps), -1, maps.shape[-1])
-        each = 2 * group * steps[0].size * table.itemsize
+        each = 2 * group * steps[0].size * device.dtype(loop.drive_bits).itemsize
         groups = min(math.ceil(len(maps) / group), max(device.capacity // 2 // each, 1))
         signal = Buffer((groups * group, *steps.shape[1:]), loop.drive_bits)
         cosine, drive, states = device.allocate(
-            {"cosine": Buffer(table.shape, loop.state_bits), "drive": signal, "states": signal}
+            {"cosine": table_buffer(loop), "drive": signal, "states": signal}
         ).values()
-        device.write(cosine, table)
-        light = np.empty(steps.shape, np.float32)
+        write_table(device, cosine, loop)
+        passage, light = Passage(loop, settings.phase, cosine), np.empty(steps.shape, np.float32)
         for part in split(len(maps), len(drive)):
-            count, rows = part.stop - part.start, math.ceil((part.stop - part.start) / group)
+            count = part.stop - part.start
             device.write(drive[:count], device.quantise(steps[part] - 0.5, per_value))
-            sent, captured = (array.reshape(groups, -1)[:rows] for array in (drive, states))
-            device.run([Stream(sent, captured, loop, phase, key + first + part.start, cosine)])
+            whole = slice(math.ceil(count / group) * group)
+            device.run(
+                [*passage.stream(drive[whole], states[whole], group, key + first + part.start)]
+            )
             light[part] = device.read(states[:count])[0]
         return light.reshape(maps.shape)
 

@@ -11,11 +11,11 @@ from threadpoolctl import threadpool_info
 
 from lightloop.base.arrays import Array
 from lightloop.float_networks.activations import activation
-from lightloop.float_networks.networks import Plan
+from lightloop.float_networks.networks import Blueprint
 from lightloop.float_networks.settings import FloatSettings
 from lightloop.peers.race import OURS, Entrant, Jobs, race
 from lightloop.training.epochs import Update
-from lightloop.training.losses import softmax
+from lightloop.training.losses import output_errors, softmax
 
 _GRID, _CLASSES, _MANY = (28, 28, 1), 10, 1000
 _RATE = 1e-8  # so small a rate keeps the errors alive on one repeated batch
@@ -25,7 +25,7 @@ class OurDense:
     """The step that `FloatNetwork` takes, on inputs that are standardised already."""
 
     def __init__(self, settings: FloatSettings) -> None:
-        plan = Plan(settings := settings.chosen(), _GRID, _CLASSES)
+        plan = Blueprint(settings, _GRID, _CLASSES)
         parameters, self.fixed = plan.initial()
         self.stack, self.decay = plan.stack(parameters, self.fixed), settings.decay
         self._f, derivative = activation("cos")
@@ -36,8 +36,7 @@ class OurDense:
         return self.stack.forward(inputs.T, self._f).T
 
     def train(self, inputs: Array, labels: Array, rate: float) -> None:
-        error = softmax(self.scores(inputs))
-        error[np.arange(len(labels)), labels] -= 1
+        error = output_errors(softmax(self.scores(inputs)), labels)
         update = Update(labels, next(self._numbers), rate, self._random)
         self.stack.learn(error.T, self._g, update, self.decay)
 
@@ -132,7 +131,7 @@ def compare(seconds: float) -> Jobs:
     labels = random.integers(0, _CLASSES, batch)
 
     def job(rule: str, images: int, call: Callable[[Side], object]) -> dict[str, float]:
-        ours = OurDense(FloatSettings(rule=rule))
+        ours = OurDense(FloatSettings.resolve({"rule": rule}))
         sides: dict[str, Side] = {OURS: ours, "torch_by_hand": TorchDense(ours)}
         sides["torch_autograd"] = AutogradDense(ours)
         return race({n: Entrant(partial(call, side), images) for n, side in sides.items()}, seconds)

@@ -3,6 +3,8 @@
 Both sides send their activity through the same modelled fibre, which is also timed alone.
 """
 
+import math
+
 import numpy as np
 import torch
 
@@ -12,20 +14,20 @@ from lightloop.forward_forward.estimator import ForwardForward
 from lightloop.forward_forward.greedy import train_layer
 from lightloop.forward_forward.readout import STRENGTHS
 from lightloop.forward_forward.settings import ForwardSettings
-from lightloop.forward_forward.stack import PART, Stack
+from lightloop.forward_forward.stack import PART, Cascade
 from lightloop.forward_forward.transforms import through_fibre
 from lightloop.peers.race import OURS, Entrant, Jobs, race
 from lightloop.peers.torch_blocks import SIDE, block, threshold_loss
 from lightloop.training.goodness import paired_labels
 
-_SETTINGS = ForwardSettings(validation=0.2)
+_SETTINGS = ForwardSettings(validation=0.2, depth=math.pi)
 _KEPT, _FEW = 4000, 512
 
 
 def compare(seconds: float) -> Jobs:
     x, y, *_ = load("mnist-sample")
     net = ForwardForward(validation=_SETTINGS.validation, progress=False)
-    stack, fibre = Stack(net.fit(x[:_FEW], y[:_FEW]).run, None), through_fibre(_SETTINGS)
+    stack, fibre = Cascade(net.fit(x[:_FEW], y[:_FEW]).run, None), through_fibre(_SETTINGS)
     labels = paired_labels(y[:_KEPT], len(net.run.classes), np.random.default_rng(0))
     neutral = stack.embedded(x[..., None])
     pairs = stack.embedded(x[:_KEPT, ..., None].repeat(2, axis=0), labels)

@@ -1,5 +1,6 @@
 """The deep reservoir on a software device, against its peers."""
 
+import math
 import os
 from functools import partial
 from itertools import count
@@ -11,8 +12,8 @@ from lightloop.device.interface import Device
 from lightloop.peers.race import OURS, Entrant, Jobs, race
 from lightloop.peers.reservoirpy_forward import ReservoirPyForward
 from lightloop.peers.torch_step import TorchStep
-from lightloop.reservoir.network import Network
-from lightloop.reservoir.trainer import Trainer
+from lightloop.reservoir.network import Network, Role
+from lightloop.reservoir.trainer import Trainer, initial_parameters, matrices_of
 
 _PRECISIONS = ("float32", "bfloat16")
 _MANY = 1000  # images to predict at once
@@ -26,7 +27,7 @@ def compare(network: Network, device: Device, batch: int, seconds: float) -> Job
     shape = (max(batch, _MANY), network.steps, network.inputs)
     inputs = random.uniform(-1.7, 1.7, shape).astype(np.float32)
     labels = random.integers(0, network.classes, batch)
-    trainer = Trainer(network, network.initial_parameters(), device, batch)
+    trainer = Trainer(network, initial_parameters(network), device, batch)
     scale = largest(device.board.core.operand_bits) / network.input_range
     operands = device.quantise(inputs[:batch], scale)
     peer = partial(
@@ -45,7 +46,7 @@ def compare(network: Network, device: Device, batch: int, seconds: float) -> Job
             call = partial(train, inputs[:batch], labels, _RATE, _DECAY)
             entrants[f"torch_{precision}"] = Entrant(call, batch)
         if products := getattr(device, "bare_products", None):
-            entrants["int8_limit"] = Entrant(products, products() / network.training_macs())
+            entrants["int8_limit"] = Entrant(products, products() / training_macs(network))
         return entrants
 
     def prediction(images: int) -> dict[str, Entrant]:
@@ -65,3 +66,14 @@ def compare(network: Network, device: Device, batch: int, seconds: float) -> Job
 
 def threads_of(device: Device) -> int:
     return getattr(device, "threads", os.cpu_count() or 1)
+
+
+def training_macs(network: Network) -> int:
+    """The multiply-accumulates that one image takes in a training step under aDFA."""
+    # A matrix takes one product forward or to feed back, and one more if it learns.
+    uses = [*network.masks(), *network.readouts(), *network.feedbacks(learn=False)]
+    uses += [each for each in matrices_of(network) if each.learns]
+    return sum(
+        math.prod(m.shape) * (network.steps_in(m.layer) if m.role is Role.MASK else m.repeats)
+        for m in uses
+    )

@@ -48,7 +48,7 @@ class Peer:
     def __init__(self, net: SeriesReservoir) -> None:
         run = net.run
         settings, mask = run.settings, run.parameters["mask0"].weights.astype(float)
-        self._scaling, self._penalty = run.scaling, settings.penalty or 0.0
+        self._scaling, self._penalty = run.scaling, settings.penalty
         self.reservoir = Reservoir(
             W=sparse.csr_array(sparse.eye(settings.nodes, k=-1) * settings.gain),
             Win=mask[:-1].T.copy(),

@@ -7,7 +7,7 @@ SIDE = 32
 
 
 def block() -> nn.Sequential:
-    """What `ff.layer.Layer` computes by default, on maps that it normalises itself."""
+    """What a `KernelLayer` computes by default, on maps that it normalises itself."""
     return nn.Sequential(
         nn.LayerNorm([1, SIDE, SIDE]), nn.Conv2d(1, 1, 5, padding=8, dilation=4), nn.ReLU()
     )

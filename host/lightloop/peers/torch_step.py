@@ -1,7 +1,6 @@
 """The network in PyTorch, which `lightloop bench` times beside a device.
 
-It computes what `adfa.Trainer` does with learned feedback and estimated g, without converters.
-This is the one module that imports PyTorch.
+It computes what `Trainer` does with learned feedback and estimated g, without converters.
 """
 
 import math

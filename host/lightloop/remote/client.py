@@ -12,8 +12,8 @@ from lightloop.device.calibration import Calibration
 from lightloop.device.interface import Buffer, OpticsKeys, open_device
 from lightloop.device.operations import Operation
 from lightloop.device.wrappers import Delegating
+from lightloop.remote.connection import Address, Connection
 from lightloop.remote.protocol import FACTS, Codec, unpack
-from lightloop.remote.session import Address, Session
 
 _OPERATIONS_PER_MESSAGE = 1024  # which keeps its JSON well within one frame
 
@@ -33,9 +33,9 @@ class Remote(Delegating):
         optics: OpticsKeys | None = None,
     ) -> None:
         address, self._codec = Address.parse(f"ssh:{location}"), Codec()
-        twin = "ideal" if address.device == "ideal" else "model"  # for its compiled optimiser
-        super().__init__(open_device(twin, board, calibration))
-        self.session = Session(address)
+        # The twin quantises for the board, and its arrays stand for the board's.
+        super().__init__(open_device("model", board, calibration))
+        self.connection = Connection(address)
         try:
             keys = None if optics is None else list(optics.items())
             facts = self._ask("open", this_user(), address.device, board, calibration, keys)
@@ -43,6 +43,8 @@ class Remote(Delegating):
             self.close()
             raise
         vars(self).update(zip(FACTS, facts, strict=True))
+        if not self.has_noise:
+            self.local = open_device("ideal", board, calibration)
 
     def allocate(self, buffers: Mapping[str, Buffer]) -> dict[str, Array]:
         self._tell("allocate", list(buffers.items()))
@@ -54,7 +56,7 @@ class Remote(Delegating):
         if array.size:
             contents = np.empty(array.shape, array.dtype)
             contents[...] = values
-            self.session.tell("write", self._codec.encode(array), arrays=[contents])
+            self.connection.tell("write", self._codec.encode(array), arrays=[contents])
 
     def run(self, operations: Sequence[Operation]) -> None:
         for start in range(0, len(operations), _OPERATIONS_PER_MESSAGE):
@@ -62,7 +64,7 @@ class Remote(Delegating):
 
     def read(self, *arrays: Array) -> Sequence[Array]:
         views = self._codec.encode([array for array in arrays if array.size])
-        _, data = self.session.ask("read", *views, most=sum(array.nbytes for array in arrays))
+        _, data = self.connection.ask("read", *views, most=sum(array.nbytes for array in arrays))
         return unpack(data, arrays)
 
     def set_calibration(self, calibration: Calibration) -> None:
@@ -80,10 +82,10 @@ class Remote(Delegating):
         self._tell("set_clock", samples)
 
     def close(self) -> None:
-        self.session.close()
+        self.connection.close()
 
     def _tell(self, *request: Any) -> None:
-        self.session.tell(*self._codec.encode(request))
+        self.connection.tell(*self._codec.encode(request))
 
     def _ask(self, *request: Any) -> Any:
-        return self._codec.decode(self.session.ask(*self._codec.encode(request))[0])
+        return self._codec.decode(self.connection.ask(*self._codec.encode(request))[0])

@@ -1,6 +1,5 @@
 """The board's end of a connection. It trusts no length, view or name that it is sent."""
 
-import math
 import signal
 import threading
 from collections.abc import Callable, Sequence
@@ -119,10 +118,9 @@ class Server:
     def _allocate(self, named: Sequence[tuple[str, tuple[tuple[int, ...], int]]]) -> None:
         device, self._codec = self._device, Codec()
         buffers = {name: Buffer(*buffer) for name, buffer in named}
-        size = sum(
-            abs(math.prod(b.shape)) * device.dtype(b.bits).itemsize for b in buffers.values()
+        self._require_room(
+            sum(abs(device.bytes_for({name: each})) for name, each in buffers.items())
         )
-        self._require_room(size)
         self._codec = Codec(device.allocate(buffers).values())
 
     def _write(self, array: Array) -> None:

@@ -8,35 +8,35 @@ from typing import Any
 import numpy as np
 
 from lightloop.base.arrays import Array
+from lightloop.base.fields import Choices, documented
+from lightloop.base.messages import PROGRESS
+from lightloop.calibration.session import BENCH, State
 from lightloop.data.augment import augmented
 from lightloop.data.scaling import Scaling
 from lightloop.device.interface import Device
-from lightloop.errors import InputError
-from lightloop.reservoir.assembly import build_network
+from lightloop.reservoir.assembly import build_network, resolve
 from lightloop.reservoir.feed import as_steps, suit_data, whitening_for
 from lightloop.reservoir.g import slope
 from lightloop.reservoir.network import Network
-from lightloop.reservoir.presets import overridden, preset_for
-from lightloop.reservoir.rules.ff_masks import LocalNetwork, MaskTrainer
-from lightloop.reservoir.trainer import Trainer
+from lightloop.reservoir.presets import with_preset
+from lightloop.reservoir.settings import Feed, Settings
+from lightloop.reservoir.trainer import Trainer, initial_parameters
 from lightloop.reservoir.true_gradient import mask_gradients
-from lightloop.settings import Settings
 from lightloop.training.classifier import Classifier
 from lightloop.training.epochs import Update, split_validation, suit_count, train_epochs
 from lightloop.training.estimator import Examples, OnDevice
 from lightloop.training.losses import Figures, classified
 from lightloop.training.runs import Epoch, Run
-from lightloop.training.surrogate import alignment_angle, eta, take_function
+from lightloop.training.surrogate import Surrogate, alignment_angle, eta, take_function
 
 
+@documented(Settings.specs() | BENCH | PROGRESS)
 class DeepReservoir(Classifier[Settings], OnDevice[Settings]):
     """A classifier of delay-loop layers, trained by augmented direct feedback alignment.
 
-    The keywords are the fields of `Settings`, and those of `OnDevice`.
-
-        with DeepReservoir(nodes=202, layers=3, device="model") as net:
-            net.fit(x_train, y_train)
-            print(net.score(x_test, y_test))
+    with DeepReservoir(nodes=202, layers=3, device="model") as net:
+        net.fit(x_train, y_train)
+        print(net.score(x_test, y_test))
     """
 
     kind, settings_type = "reservoir", Settings
@@ -44,34 +44,32 @@ class DeepReservoir(Classifier[Settings], OnDevice[Settings]):
         *("nodes", "layers", "rule", "readout", "merge", "pool"),
         *("feed", "patch", "stride", "whiten"),
     )
-    _trainer: Trainer | None = None
 
     def __init__(self, **keywords: Any) -> None:
-        self._own_g = take_function(keywords)
         super().__init__(**keywords)
+        self._own_g = take_function(self._given)
 
     @classmethod
     def claims(cls, settings: Mapping[str, Any], data: str) -> bool:
         return True
 
-    def close(self) -> None:
-        self._trainer = None
-        super().close()
+    def _resolve(self, choices: Choices, saved: State | None = None) -> Settings:
+        return resolve(choices, self._session, saved)
 
     def _start(self, examples: Examples) -> None:
         grids, _, classes = examples
-        chosen = overridden(preset_for(self.settings.preset, grids), self._given)
-        settings = suit_data(self.settings_type.named(chosen), grids.shape[1:])
-        settings = suit_count(settings, len(grids), chosen)
-        settings.surrogate(slope, self._own_g)  # refuses a custom g that has no function
-        scaling = Scaling.of(grids)
-        whitening = whitening_for(grids, scaling, settings)
-        settings, device = self._connect(settings, free_nodes=not settings.preset)
-        parameters = self._network(settings, scaling, classes, device).initial_parameters()
-        fixed = {} if whitening is None else {"whitening": whitening}
-        self._run = Run(
-            self.kind, settings, scaling, classes, parameters, fixed, physics=device.physics
+        choices = suit_count(
+            suit_data(with_preset(self._given, grids), grids.shape[1:]), len(grids)
         )
+        Surrogate.of(choices).surrogate(slope, self._own_g)  # refuses a custom g with no function
+        scaling = Scaling.of(grids)
+        whitening = whitening_for(grids, scaling, Feed.of(choices))
+        settings = resolve(choices, self._session, free_nodes="nodes" not in choices)
+        device, fixed = self._session.device, {} if whitening is None else {"whitening": whitening}
+        self._run = run = Run(
+            self.kind, settings, scaling, classes, {}, fixed, physics=device.physics
+        )
+        run.parameters = initial_parameters(self._network(device))
         self._scores_of(self._prepare(), scaling.quantise(grids[: settings.group], device))
 
     def _epochs(self, examples: Examples) -> Iterator[Epoch]:
@@ -86,7 +84,7 @@ class DeepReservoir(Classifier[Settings], OnDevice[Settings]):
             truth = labels[update.samples]
             grids = augmented(operands[update.samples], settings, update.random)
             steps, exact = as_steps(grids, settings), {}
-            if settings.angles and settings.rule != "readout" and update.number % batches == 0:
+            if settings.angles and trainer.rule.feeds_back and update.number % batches == 0:
                 weights = {name: each.weights for name, each in run.parameters.items()}
                 whitening = run.fixed.get("whitening")
                 exact = mask_gradients(trainer.network, weights, steps, truth, whitening)
@@ -105,11 +103,11 @@ class DeepReservoir(Classifier[Settings], OnDevice[Settings]):
 
     def _scores(self, grids: Array) -> Array:
         trainer = self._prepare()
-        self._bench.catch_up()
+        self._session.catch_up()
         return self._scores_of(trainer, self.run.scaling.quantise(grids, trainer.device))
 
     def _scores_of(self, trainer: Trainer, operands: Array) -> Array:
-        """A part is whole groups, so its size changes nothing."""
+        """Score a part at a time. A part is whole groups, so its size changes nothing."""
         settings, part = self.run.settings, trainer.part
         return np.concatenate(
             [
@@ -119,29 +117,24 @@ class DeepReservoir(Classifier[Settings], OnDevice[Settings]):
         )
 
     def _prepare(self) -> Trainer:
-        # Someone else may have allocated on a caller's device since the last use.
-        if self._trainer is None or not isinstance(self.device, str):
-            run, device = self.run, self._device()
-            network = self._network(run.settings, run.scaling, run.classes, device)
-            if network.shapes() != {name: p.weights.shape for name, p in run.parameters.items()}:
-                raise InputError("these settings do not fit the saved weights; use the run's own")
-            whole_groups = math.ceil(run.settings.batch / network.group) * network.group
-            whitening = run.fixed.get("whitening")
-            rule = MaskTrainer if isinstance(network, LocalNetwork) else Trainer
-            self._trainer = rule(network, run.parameters, device, whole_groups, whitening)
-        return self._trainer
+        def lay_out(device: Device) -> Trainer:
+            run, network = self.run, self._network(device)
+            batch = math.ceil(run.settings.batch / network.group) * network.group
+            return Trainer(network, run.parameters, device, batch, run.fixed.get("whitening"))
 
-    def _network(
-        self, settings: Settings, scaling: Scaling, classes: Array, device: Device
-    ) -> Network:
+        self._device()
+        return self._session.holding(lay_out)
+
+    def _network(self, device: Device) -> Network:
+        settings, scaling = self.run.settings, self.run.scaling
         _, steps, inputs = as_steps(np.zeros((1, *scaling.shape), np.int8), settings).shape
         if settings.g_shape == "custom" and self._own_g is None:
-            settings = replace(settings, g_shape=None)  # a loaded run predicts without its g
-        shape = steps, inputs, len(classes)
+            settings = replace(settings, g_shape="derivative")  # prediction needs no g
+        shape = steps, inputs, len(self.run.classes)
         return build_network(settings, device.board, *shape, scaling.range, self._own_g)
 
 
 def _angles(trainer: Trainer, exact: dict[str, Array]) -> Figures:
-    """Between the true gradients and those that the device summed in its last step."""
-    summed = ((name, sums) for name, sums, _ in trainer.gradients() if name in exact)
-    return {f"angle/{name}": alignment_angle(sums, exact[name]) for name, sums in summed}
+    """The angles between the true gradients and those that the device summed in its last step."""
+    summed = {each.matrix.name: gradient for each, gradient in trainer.gradients()}
+    return {f"angle/{name}": alignment_angle(summed[name], exact[name]) for name in exact}

@@ -6,34 +6,35 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from lightloop.base.arrays import Array
+from lightloop.base.fields import Choices
 from lightloop.data.scaling import Scaling, is_image
 from lightloop.errors import InputError
-from lightloop.settings import Settings
+from lightloop.reservoir.settings import Feed
 
 _MOST_WHITENED, _WHITENING_STEPS = 1024, 1 << 15  # inputs in a step; steps to estimate from
 _LEAST_WHITEN = 0.01  # below it, dead directions set the mask's scale and the rest round to zero
 
 
-def suit_data(settings: Settings, shape: tuple[int, ...]) -> Settings:
-    """Choose the feed for grids of this shape."""
+def suit_data(choices: Choices, shape: tuple[int, ...]) -> Choices:
+    """Choose the feed for grids of this shape, and refuse one that they cannot take."""
     side, image = min(shape[:2]), is_image(shape)
-    settings = settings.with_defaults(
-        feed="patches" if image or settings.patch or settings.stride else "rows",
-        shift=min(round(side / 28), 4) if image else 0,
-    )
-    if settings.feed == "patches":
-        patch = settings.patch or math.ceil(side * 10 / 28)
-        settings = settings.with_defaults(patch=patch, stride=max(round(patch * 0.3), 1))
+    feed = "patches" if image or choices.keys() & {"patch", "stride"} else "rows"
+    choices = {"feed": feed, "shift": min(round(side / 28), 4) if image else 0, **choices}
+    if choices["feed"] == "patches":
+        patch = choices.get("patch", math.ceil(side * 10 / 28))
+        choices = {"patch": patch, "stride": max(round(patch * 0.3), 1)} | choices
+    settings = Feed.of(choices)
+    if patch := settings.patch * (settings.feed == "patches"):
         if side == 1 or patch > side:
             raise InputError(
                 f"samples of {shape[0]} x {shape[1]} are too small for patches of {max(patch, 2)}; "
                 "use a smaller patch or feed rows, and give images as (samples, rows, columns)"
             )
-        if (settings.stride or 0) > patch:
+        if settings.stride > patch:
             raise InputError(f"that stride would skip pixels; use at most the patch's {patch}")
     elif settings.patch or settings.stride:
         raise InputError("patch and stride do not apply to rows; leave them out, or feed patches")
-    if 2 * (settings.shift or 0) >= side:
+    if 2 * settings.shift >= side:
         raise InputError(
             f"samples of {shape[0]} x {shape[1]} are too small for a shift of {settings.shift}; "
             f"use at most {(side - 1) // 2}"
@@ -52,11 +53,11 @@ def suit_data(settings: Settings, shape: tuple[int, ...]) -> Settings:
             f"these layers merge or pool {_square(settings)} {settings.feed} across, and a sample "
             f"has {across}; use fewer layers, a smaller pool or no merge"
         )
-    return settings
+    return choices
 
 
-def as_steps(grids: Array, settings: Settings) -> Array:
-    """The shape (samples, steps, inputs): rows from the top, or patches in reading order.
+def as_steps(grids: Array, settings: Feed) -> Array:
+    """Cut grids into (samples, steps, inputs): rows from the top, or patches in reading order.
 
     Patches that are merged or pooled follow each other, a square at a time, in Z order.
     """
@@ -75,7 +76,7 @@ def as_steps(grids: Array, settings: Settings) -> Array:
     return nested.transpose(0, *order, -2, -1).reshape(count, -1, patch * patch * channels)
 
 
-def whitening_for(grids: Array, scaling: Scaling, settings: Settings) -> Array | None:
+def whitening_for(grids: Array, scaling: Scaling, settings: Feed) -> Array | None:
     """The symmetric matrix that decorrelates a step's inputs, and keeps their mean variance at 1.
 
     Directions whose variance is under `settings.whiten` are mostly noise, and are amplified less.
@@ -97,7 +98,7 @@ def whitening_for(grids: Array, scaling: Scaling, settings: Settings) -> Array |
     return np.asarray(axes * gains @ axes.T, np.float32)
 
 
-def _square(settings: Settings) -> int:
+def _square(settings: Feed) -> int:
     """The side of the largest block of patches, or the most rows, that is merged or pooled."""
     return max(1 << settings.merge * (settings.layers - 1), settings.pool)
 

@@ -8,20 +8,20 @@ from lightloop.base.arrays import Array
 from lightloop.contract.formats import TABLE_BITS
 from lightloop.device.interface import Device
 from lightloop.errors import InputError
-from lightloop.settings import Settings
+from lightloop.reservoir.settings import Settings
 from lightloop.training.surrogate import Function
 
 #: The shapes that are the cosine itself, so many radians on. The modulator can make these.
-_TURNS = {None: math.pi / 2, "derivative": math.pi / 2, "sine": -math.pi / 2, "cosine": 0.0}
+_TURNS = {"derivative": math.pi / 2, "sine": -math.pi / 2, "cosine": 0.0}
 
 
 def slope(phase: Array) -> Array:
-    """The true derivative."""
+    """The true derivative of the loop's cosine."""
     return np.asarray(-np.sin(phase))
 
 
 def turn_and_table(settings: Settings, own: Function | None) -> tuple[float, tuple[float, ...]]:
-    """What is added to the phase for g, and g over one turn if it is no cosine.
+    """The phase that is added for g, and g's table over one turn if it is no cosine.
 
     The fabric wraps the phase, so a table repeats what g does from -pi to pi. Its peak is 1.
     """
@@ -42,7 +42,7 @@ def turn_and_table(settings: Settings, own: Function | None) -> tuple[float, tup
 def require_modulator(settings: Settings, device: Device) -> None:
     if device.physics == Device.physics:
         return
-    if settings.g_shape not in (None, "derivative"):
+    if settings.g_shape != "derivative":
         raise InputError(
             f"the {device.physics} has its own g; leave g_shape out, and move g with g_phase"
         )

@@ -3,12 +3,12 @@
 # ruff: noqa: C408 (keywords read like the settings that they are)
 
 import math
-from collections.abc import Mapping
 from typing import Any, Literal
 
 import numpy as np
 
 from lightloop.base.arrays import Array
+from lightloop.base.fields import Choices
 from lightloop.data.scaling import is_image
 from lightloop.errors import InputError
 
@@ -57,19 +57,20 @@ def variants(name: str) -> dict[Kind, dict[str, Any]]:
     return {kind: _SHARED[name] | values for kind, values in _BY_KIND[name].items()}
 
 
-def preset_for(name: str | None, grids: Array) -> dict[str, Any]:
-    """The variant for these images, with its patches scaled to their size."""
-    if name is None:
-        return {}
-    kind = _kind_of(grids)
+def with_preset(given: Choices, grids: Array) -> Choices:
+    """The given settings, over their preset's variant for these images and this size."""
+    if "preset" not in given:
+        return given
+    name, kind = given["preset"], _kind_of(grids)
     preset = variants(name)[kind]
     if "patch" in preset:
         if not is_image(grids.shape[1:]):
             raise InputError(f"the preset {name} is for images of 16 x 16 or more; leave it out")
         scale = max(*grids.shape[1:3], _SIDES[kind]) / _SIDES[kind]
-        preset["patch"] = round(preset["patch"] * scale)
-        preset["stride"] = math.ceil(preset["stride"] * scale)
-    return preset
+        patch, stride = preset.pop("patch") * scale, preset.pop("stride") * scale
+        if given.get("feed") != "rows":
+            preset |= {"patch": round(patch), "stride": math.ceil(stride)}
+    return preset | given
 
 
 def _kind_of(grids: Array) -> Kind:
@@ -77,9 +78,3 @@ def _kind_of(grids: Array) -> Kind:
     if (some != some[..., :1]).any(axis=3).mean() > _COLOURED:
         return "colour"
     return "drawings" if (some == np.median(some)).mean() > _BLANK else "grey"
-
-
-def overridden(preset: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
-    """The given settings win, and take with them what would no longer apply."""
-    dropped = ("patch", "stride") if given.get("feed") == "rows" else ()
-    return {name: value for name, value in preset.items() if name not in dropped} | dict(given)

@@ -8,7 +8,7 @@ import numpy as np
 from lightloop.base.arrays import Array, split
 from lightloop.contract.formats import largest
 from lightloop.reservoir.network import Network
-from lightloop.training.losses import softmax
+from lightloop.training.losses import output_errors, softmax
 
 
 def mask_gradients(
@@ -18,40 +18,45 @@ def mask_gradients(
     labels: Array,
     whitening: Array | None = None,
 ) -> dict[str, Array]:
-    """Of the summed cross-entropy, for the inputs and whitening that a `Trainer` takes."""
+    """The summed cross-entropy's gradients, for the inputs and whitening that a `Trainer` takes."""
     inputs = operands * np.float32(network.input_range / largest(network.loop.state_bits))
     inputs = inputs if whitening is None else inputs @ whitening
-    totals = [np.zeros_like(weights[f"mask{layer}"]) for layer in range(network.layers)]
+    totals = {mask.name: np.zeros_like(weights[mask.name]) for mask in network.masks()}
     for group in split(len(inputs), network.group):
         _add_group(network, weights, inputs[group], labels[group], totals)
-    return {f"mask{layer}": total for layer, total in enumerate(totals)}
+    return totals
 
 
 def _add_group(
-    net: Network, weights: Mapping[str, Array], inputs: Array, labels: Array, totals: list[Array]
+    net: Network,
+    weights: Mapping[str, Array],
+    inputs: Array,
+    labels: Array,
+    totals: dict[str, Array],
 ) -> None:
     images, signal = len(inputs), inputs
     belows, slopes, readouts, scores = [], [], {}, np.zeros((len(inputs), net.classes))
+    masks, read = [mask.name for mask in net.masks()], {each.layer: each for each in net.readouts()}
     for layer in range(net.layers):
         # The constant behind a bias is the largest operand.
         one = largest(net.loop.state_bits) / net.loop.state_unit if layer else net.input_range
         below = np.pad(signal.reshape(-1, net.fan_in(layer)), [(0, 0), (0, 1)], constant_values=one)
-        signal, slope = _circulate(net, layer, (below @ weights[f"mask{layer}"]).ravel())
+        signal, slope = _circulate(net, layer, (below @ weights[masks[layer]]).ravel())
         belows.append(below)
         slopes.append(slope)
-        if name := net.readouts().get(layer):
-            repeats = net.repeats(name)
+        if layer in read:
+            name, repeats = read[layer].name, read[layer].repeats
             shared = weights[name].reshape(-1, 1, net.nodes) / math.sqrt(repeats)
             readouts[layer] = shared.repeat(repeats, axis=1).reshape(net.classes, -1)
             scores += signal.reshape(images, -1) @ readouts[layer].T
-    errors = (softmax(scores) - np.eye(net.classes)[labels]).astype(signal.dtype)
+    errors = output_errors(softmax(scores), labels).astype(signal.dtype)
     by_state = np.zeros_like(signal)
     for layer in reversed(range(net.layers)):
         if layer in readouts:
             by_state += (errors @ readouts[layer]).ravel()
         by_drive = _circulate_back(net, layer, by_state, slopes[layer]).reshape(-1, net.nodes)
-        totals[layer] += belows[layer].T @ by_drive
-        by_state = (by_drive @ weights[f"mask{layer}"][:-1].T).ravel()
+        totals[masks[layer]] += belows[layer].T @ by_drive
+        by_state = (by_drive @ weights[masks[layer]][:-1].T).ravel()
 
 
 def _circulate(net: Network, layer: int, drive: Array) -> tuple[Array, Array]:

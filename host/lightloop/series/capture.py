@@ -7,21 +7,17 @@ input is at its mean, since a loop that is just lighting up is far from any stat
 """
 
 import math
-import zlib
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
 from lightloop.base.arrays import Array, split
-from lightloop.contract.boards import Board
-from lightloop.contract.formats import TABLE_BITS, WIDE_BITS, largest
+from lightloop.contract.formats import WIDE_BITS, largest
 from lightloop.device.interface import Buffer, Device
-from lightloop.device.lowering import smallest_hold
-from lightloop.device.operations import Loop, Multiply, Stream
+from lightloop.device.streaming import Passage, noise_key, table_buffer, write_table
 from lightloop.errors import InputError
-from lightloop.reservoir.assembly import loop_of
+from lightloop.reservoir.network import Role
 from lightloop.series.sequences import Sequences
 from lightloop.series.settings import SeriesSettings
 from lightloop.training.optimiser import Parameter
@@ -34,7 +30,7 @@ _STATES = 1 << 21  # in one list of operations
 
 
 class Groups(NamedTuple):
-    """Each streams the steps from `start` to `stop`, and answers for those from `keep` on."""
+    """The cuts of a series. Each group streams `start` to `stop`, and answers from `keep` on."""
 
     origin: Array  # the first step of its sequence
     start: Array
@@ -62,25 +58,6 @@ class Groups(NamedTuple):
         return np.where(real, steps, -1), real & (keep <= steps)
 
 
-def wide_loop(settings: SeriesSettings, board: Board) -> Loop:
-    return replace(loop_of(settings, board), drive_bits=WIDE_BITS, state_bits=WIDE_BITS)
-
-
-def connect_wide(
-    chosen: SeriesSettings,
-    connect: Callable[[SeriesSettings], tuple[SeriesSettings, Device]],
-    release: Callable[[Device], None],
-) -> tuple[SeriesSettings, Device]:
-    """Wide samples take twice the memory's bandwidth, for which the hold may have to grow."""
-    settings, device = connect(chosen)
-    loop = wide_loop(settings, device.board)
-    hold = smallest_hold(loop, device.board, device.calibration.latency)
-    if chosen.hold or hold <= loop.hold:
-        return settings, device
-    release(device)
-    return connect(replace(chosen, hold=hold))
-
-
 class Capture:
     """The masks on a device, with drives and states at the converters' full width.
 
@@ -94,28 +71,25 @@ class Capture:
         input_range: float,
         device: Device,
     ) -> None:
-        assert settings.replay is not None
         self._settings, self._device = settings, device
-        self._loop = wide_loop(settings, device.board)
+        self._loop = settings.loop_at(WIDE_BITS)
         bits, nodes = device.board.core.operand_bits, settings.nodes
-        state_range = largest(bits) / loop_of(settings, device.board).state_unit
+        state_range = largest(bits) / settings.loop_at(bits).state_unit
         self._full_scales = [input_range, *[state_range * self.unit] * (settings.layers - 1)]
         self._masks = [
-            _Mask(
-                parameters[f"mask{layer}"].weights * (state_range if layer else input_range), bits
-            )
-            for layer in range(settings.layers)
+            _Mask(parameters[Role.MASK.of(n)].weights * (state_range if n else input_range), bits)
+            for n in range(settings.layers)
         ]
         words = max(mask.words for mask in self._masks)
         self._room = max(_STATES // max(nodes, words), 2 * (settings.group + settings.replay))
         buffers = {
-            "cosine": Buffer((1 << TABLE_BITS,), WIDE_BITS),
+            "cosine": table_buffer(self._loop),
             **{f"mask{i}": Buffer((m.words, nodes), bits) for i, m in enumerate(self._masks)},
             "inputs": Buffer((self._room * words,), bits),
             "states": Buffer((self._room, nodes), WIDE_BITS),
             "drive": Buffer((self._room, nodes), WIDE_BITS),
         }
-        needed = sum(math.prod(b.shape) * device.dtype(b.bits).itemsize for b in buffers.values())
+        needed = device.bytes_for(buffers)
         if needed > device.capacity:
             raise InputError(
                 f"this reservoir needs {needed >> 20} MiB of device memory, and there are "
@@ -124,8 +98,8 @@ class Capture:
         self._arrays = arrays = device.allocate(buffers)
         for layer, mask in enumerate(self._masks):
             device.write(arrays[f"mask{layer}"], mask.operands(device))
-        turn = np.linspace(0, math.tau, 1 << TABLE_BITS, endpoint=False)
-        device.write(arrays["cosine"], np.rint(np.cos(turn) * self.unit))
+        write_table(device, arrays["cosine"], self._loop)
+        self._passage = Passage(self._loop, settings.phase, arrays["cosine"])
 
     @property
     def unit(self) -> float:
@@ -137,7 +111,7 @@ class Capture:
 
         `fitting`, and `first`, the number of the first group, key the modelled noise.
         """
-        size, replay = self._settings.group, self._settings.replay or 0
+        size, replay = self._settings.group, self._settings.replay
         groups = Groups.of(inputs.lengths, size, replay).within(span)
         [wanted] = np.nonzero(groups.keep < groups.stop)
         lengths = (groups.stop - groups.start)[wanted]
@@ -146,29 +120,24 @@ class Capture:
             steps, kept = groups.steps(chosen, lengths[part].max())
             signal, layers = inputs.at(steps.ravel()), []
             for layer in range(self._settings.layers):
-                key = zlib.crc32(repr((self._settings.seed, fitting, layer)).encode())
+                key = noise_key(self._settings.seed, fitting, layer)
                 signal = self._layer(layer, signal, len(chosen), key + first + int(chosen[0]))
                 layers.append(signal[kept.ravel()])
             states = layers[0] if len(layers) == 1 else np.hstack(layers)
             yield slice(int(groups.keep[chosen[0]]), int(groups.stop[chosen[-1]])), states
 
     def _layer(self, layer: int, signal: Array, groups: int, key: int) -> Array:
-        device, arrays, mask, loop = self._device, self._arrays, self._masks[layer], self._loop
+        device, arrays, mask = self._device, self._arrays, self._masks[layer]
         inputs = arrays["inputs"][: len(signal) * mask.words].reshape(-1, mask.words)
         drive, states = arrays["drive"][: len(signal)], arrays["states"][: len(signal)]
         device.write(inputs, mask.inputs(signal / np.float32(self._full_scales[layer]), device))
-        rows = drive.reshape(groups, -1), states.reshape(groups, -1)
-        device.run(
-            [
-                Multiply(inputs, arrays[f"mask{layer}"], drive, mask.shift, WIDE_BITS, loop.wrap),
-                Stream(*rows, loop, self._settings.phase or 0.0, key, arrays["cosine"]),
-            ]
-        )
+        masking = self._passage.mask(inputs, arrays[f"mask{layer}"], mask.shift, drive)
+        device.run([masking, *self._passage.stream(drive, states, len(signal) // groups, key)])
         return device.read(states)[0]
 
 
 class _Mask:
-    """A product more precise than its operands. `radians` is the drive from full-scale inputs.
+    """A mask that is more precise than its operands. `radians` is the drive at full scale.
 
     A value is sent as n operands, each rounded at another offset, whose sum has log2(n) more bits.
     So are the weights. The last input is the constant behind the bias.

@@ -5,7 +5,6 @@ A step's error reaches the masks through that step's drive alone, never back thr
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import cast
 
 import numpy as np
 
@@ -14,9 +13,8 @@ from lightloop.contract.boards import Board
 from lightloop.contract.formats import largest
 from lightloop.device.interface import Device
 from lightloop.errors import InputError
-from lightloop.reservoir.assembly import FEEDBACK, loop_of
-from lightloop.reservoir.network import Derivative, Network
-from lightloop.reservoir.trainer import Trainer
+from lightloop.reservoir.network import Network
+from lightloop.reservoir.trainer import Trainer, initial_parameters
 from lightloop.series.capture import Groups
 from lightloop.series.sequences import Sequences
 from lightloop.series.settings import SeriesSettings
@@ -34,41 +32,42 @@ _GROUPS = 4  # in a batch, each from its own place in the series
 def network_for(
     settings: SeriesSettings, board: Board, channels: int, outputs: int, input_range: float
 ) -> Network:
-    assert settings.phase is not None and settings.replay is not None
     return Network(
         steps=1,
         inputs=channels,
         classes=outputs,
         nodes=settings.nodes,
         layers=settings.layers,
-        loop=loop_of(settings, board),
+        loop=settings.loop_at(board.core.operand_bits),
         phase=settings.phase,
         input_range=input_range,
         group=settings.replay + -(-settings.batch // _GROUPS),
-        feedback=FEEDBACK[settings.rule],
-        derivative=cast(Derivative, settings.g),
+        rule=settings.rule,
+        g=settings.g,
         seed=settings.seed,
         readout="every",
     )
 
 
-def initial_parameters(network: Network, settings: SeriesSettings) -> dict[str, Parameter]:
-    """The network's own, but for a bias in each node and a first mask of three levels.
+def starting_parameters(network: Network, settings: SeriesSettings) -> dict[str, Parameter]:
+    """The network's initial parameters, with a bias in each node and a first mask of three levels.
 
-    That has no large entries to add cubic terms, and its zeros make the nodes differ more.
+    That mask has no large entries to add cubic terms, and its zeros make the nodes differ more.
     """
-    parameters, random = network.initial_parameters(), np.random.default_rng([settings.seed, 3])
-    levels = random.integers(-1, 2, (network.inputs, network.nodes))
-    parameters["mask0"].weights[:-1] = levels * np.sqrt(1.5 / network.inputs) * settings.scale
-    for layer in range(network.layers):
+    parameters, random = initial_parameters(network), np.random.default_rng([settings.seed, 3])
+    masks = {each.name: parameters[each.name] for each in network.masks()}
+    for layer, mask in enumerate(masks.values()):
+        if not layer:
+            levels = random.integers(-1, 2, (network.inputs, network.nodes))
+            mask.weights[:-1] = levels * np.sqrt(1.5 / network.inputs) * settings.scale
         bias = random.uniform(-settings.spread, settings.spread, network.nodes)
-        parameters[f"mask{layer}"].weights[-1] = bias / (1 if layer else network.input_range)
-    return {name: p for name, p in parameters.items() if settings.descends or "mask" in name}
+        mask.weights[-1] = bias / (1 if layer else network.input_range)
+    return parameters if settings.descends else masks
 
 
 def trained_solution(network: Network, parameters: dict[str, Parameter]) -> Array:
     """The readouts of all layers as one, with a last row for the intercept that they lack."""
-    weights = [parameters[name].weights.T for name in network.readouts().values()]
+    weights = [parameters[each.name].weights.T for each in network.readouts()]
     return np.vstack([*weights, np.zeros(network.classes)])
 
 
@@ -90,7 +89,7 @@ def descend(
 ) -> Iterator[Epoch]:
     """Train on the `counted` steps before `held_out`, from where the run's history ends."""
     network, device, settings = trainer.network, trainer.device, run.settings
-    length, replay = network.group, settings.replay or 0
+    length, replay = network.group, settings.replay
     groups = Groups.of(inputs.lengths, length - replay, replay)
     one = largest(device.board.core.operand_bits) / network.input_range
     early = np.arange(len(counted)) < held_out.start

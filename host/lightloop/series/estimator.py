@@ -1,6 +1,5 @@
 """The reservoir for time series, as users meet it."""
 
-import logging
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
@@ -10,19 +9,22 @@ import numpy as np
 
 from lightloop.base.arrays import Array
 from lightloop.base.checks import column_names, find_classes, require_columns, require_same_kind
+from lightloop.base.fields import Choices, documented
 from lightloop.base.files import Source
+from lightloop.base.messages import PROGRESS, log
+from lightloop.calibration.session import BENCH, State
 from lightloop.data.scaling import Scaling
 from lightloop.data.sets import Dataset
-from lightloop.device.interface import Device
+from lightloop.device.interface import Device, declared
 from lightloop.errors import InputError
 from lightloop.series.benchmarks import benchmark_in
-from lightloop.series.capture import Capture, connect_wide
+from lightloop.series.capture import Capture
 from lightloop.series.files import load_series
 from lightloop.series.fitting import Fitting, Recordings, standardised
 from lightloop.series.live import Live
 from lightloop.series.readout import Features, tapped
 from lightloop.series.sequences import Sequences, as_inputs, as_targets, is_many, like
-from lightloop.series.settings import PRESETS, SeriesSettings
+from lightloop.series.settings import SeriesSettings, resolve, with_preset
 from lightloop.series.tasks import LABELLED, decide, measure, require_met, varies
 from lightloop.training.estimator import Examples, OnDevice
 from lightloop.training.runs import Epoch, Run
@@ -31,12 +33,12 @@ _HEADROOM = 1.5  # over the training inputs' range, since later steps will go be
 _BENCH = {"board", "loop", "hold", "snr_db", "optics"}
 
 
+@documented(SeriesSettings.specs() | BENCH | PROGRESS)
 class SeriesReservoir(OnDevice[SeriesSettings]):
     """A delay-loop reservoir that gives a value or a class at every step of a series.
 
     `x` is one series, of shape (steps,) or (steps, channels); or several, as a list of arrays or
-    as (sequences, steps, channels). `y` has a target for each of its steps. The keywords are the
-    fields of `SeriesSettings`, and those of `OnDevice`.
+    as (sequences, steps, channels). `y` has a target for each of its steps.
 
         with SeriesReservoir(nodes=400, device="ideal") as net:
             net.fit(x_train, y_train)
@@ -45,7 +47,6 @@ class SeriesReservoir(OnDevice[SeriesSettings]):
 
     kind, settings_type = "series", SeriesSettings
     layout = ("nodes", "layers", "task", "taps")
-    _capture: Capture | None = None
 
     @classmethod
     def claims(cls, settings: Mapping[str, Any], data: str) -> bool:
@@ -54,11 +55,11 @@ class SeriesReservoir(OnDevice[SeriesSettings]):
         )
 
     def read(self, source: Source, limit: int | None = None, target: str | None = None) -> Dataset:
-        """Split by time. A benchmark brings its preset with it."""
-        if benchmark_in(source) and not self.settings.preset:
+        """Read a series and split it by time. A benchmark's name also sets its preset."""
+        if benchmark_in(source) and "preset" not in self._given:
             self.set_params(preset=benchmark_in(source))
         data = load_series(source, limit, target)
-        if self._chosen().task in LABELLED and data.y_test.dtype.kind == data.y_train.dtype.kind:
+        if self._task in LABELLED and data.y_test.dtype.kind == data.y_train.dtype.kind:
             require_met(data.y_test, find_classes(data.y_train.ravel())[0], "test")
         return data
 
@@ -69,11 +70,14 @@ class SeriesReservoir(OnDevice[SeriesSettings]):
         """A readout suits its own bench's noise, so one that was fitted on `ideal` opens there."""
         net = super().load(folder, device, **bench)
         fitted_on = net.notes.get("device") or "model"
-        if device is None and fitted_on == "ideal":
+        if device is None and not declared(fitted_on).has_noise:
             net.set_params(device=fitted_on)
-        twins = ("model", "rtl") if fitted_on in ("model", "rtl") else (fitted_on,)
-        if bench.keys() & _BENCH or (isinstance(net.device, str) and net.device not in twins):
-            logging.getLogger("lightloop").warning(
+        then, now = declared(fitted_on), declared(net._session.name or fitted_on)
+        if bench.keys() & _BENCH or (then.simulated, then.has_noise) != (
+            now.simulated,
+            now.has_noise,
+        ):
+            log.warning(
                 f"this readout was fitted on {fitted_on}, to that bench's noise; on another its "
                 "answers can be far off, so fit it again there"
             )
@@ -84,7 +88,7 @@ class SeriesReservoir(OnDevice[SeriesSettings]):
         return super().resume(x, y, out)
 
     def predict(self, x: Any) -> Any:
-        """An answer for every step, the wash-out's too. Each sequence starts afresh."""
+        """Predict every step, the wash-out's too. Each sequence starts afresh."""
         inputs = self._inputs(x)
         return like(x, self._answers(inputs, 0, 0), inputs.lengths)
 
@@ -95,7 +99,7 @@ class SeriesReservoir(OnDevice[SeriesSettings]):
     def evaluate(self, x: Any, y: Any) -> dict[str, float]:
         """The task's figures after the wash-out, and then those of the linear baseline."""
         run, inputs = self.run, self._inputs(x)
-        linear = self._figures(tapped(inputs, run.settings.taps or 1), "linear", inputs, x, y)
+        linear = self._figures(tapped(inputs, run.settings.taps), "linear", inputs, x, y)
         own = self._figures(self._states(inputs), "readout", inputs, x, y)
         return own | {f"linear_{name}": value for name, value in linear.items()}
 
@@ -114,12 +118,12 @@ class SeriesReservoir(OnDevice[SeriesSettings]):
         name = {"symbols": "symbol_error_rate", "memory": "memory_capacity"}.get(task, "nmse")
         return {name: last.measures.get(f"validation_{name}")}
 
-    def close(self) -> None:
-        self._capture = None
-        super().close()
+    @property
+    def _task(self) -> str:
+        return str(with_preset(self._given).get("task", SeriesSettings.task))
 
-    def _chosen(self) -> SeriesSettings:
-        return self.settings_type.named(PRESETS.get(self.settings.preset or "", {}) | self._given)
+    def _resolve(self, choices: Choices, saved: State | None = None) -> SeriesSettings:
+        return resolve(choices, self._session, np.zeros(1), self.run.scaling.shape[1], saved)
 
     def _examples(self, x: Any, y: Any) -> Examples:
         values, lengths = as_inputs(x)
@@ -128,7 +132,7 @@ class SeriesReservoir(OnDevice[SeriesSettings]):
                 f"x has {len(values)} steps of {values.shape[1]} channels; put time along the "
                 "first axis, and give several sequences as (sequences, steps, channels)"
             )
-        task = self._chosen().task
+        task = self._task
         targets, classes = as_targets(y, x, lengths, task in LABELLED), np.empty(0)
         if task == "symbols" and targets.dtype.kind == "U":
             raise InputError("symbols must be numbers; for names, set task to classification")
@@ -147,13 +151,11 @@ class SeriesReservoir(OnDevice[SeriesSettings]):
 
     def _start(self, examples: Examples) -> None:
         assert isinstance(examples, Recordings)
-        chosen = self._chosen()
-        chosen.require_workable(examples.inputs.shape[1])
         scaling = Scaling.of(examples.inputs[:, None, :, None])
         scaling = replace(scaling, range=scaling.range * _HEADROOM)
-        connect = partial(self._connect, free_nodes=True)
-        settings, device = connect_wide(chosen, connect, lambda _: self.close())
-        settings = settings.suited_to(examples.lengths, examples.inputs.shape[1])
+        sizes = examples.lengths, examples.inputs.shape[1]
+        settings = resolve(with_preset(self._given), self._session, *sizes)
+        device = self._session.device
         self._run = run = Run(
             self.kind, settings, scaling, examples.classes, {}, physics=device.physics
         )
@@ -162,7 +164,6 @@ class SeriesReservoir(OnDevice[SeriesSettings]):
 
     def _epochs(self, examples: Examples) -> Iterator[Epoch]:
         assert isinstance(examples, Recordings)
-        self._capture = None
         return Fitting(self.run, examples, self._device()).epochs(self.progress)
 
     def _inputs(self, x: Any, check_unit: bool = True) -> Sequences:
@@ -182,13 +183,13 @@ class SeriesReservoir(OnDevice[SeriesSettings]):
         run = self.run
         if "readout" not in run.fixed:
             raise InputError("this run stopped before it had a readout; resume it")
-        # Someone else may have allocated on a caller's device since the last use.
-        if self._capture is None or not isinstance(self.device, str):
-            device = self._device()
-            self._capture = Capture(run.settings, run.parameters, run.scaling.range, device)
-        self._bench.catch_up()
-        blocks = partial(self._capture.blocks, inputs, fitting=False, first=first)
-        return Features(blocks, run.settings.features, self._capture.unit)
+        self._device()
+        capture = self._session.holding(
+            partial(Capture, run.settings, run.parameters, run.scaling.range)
+        )
+        self._session.catch_up()
+        blocks = partial(capture.blocks, inputs, fitting=False, first=first)
+        return Features(blocks, run.settings.features, capture.unit)
 
     def _answers(self, inputs: Sequences, start: int, first_group: int) -> Array:
         run, span = self.run, slice(start, len(inputs.values))
@@ -207,7 +208,7 @@ class SeriesReservoir(OnDevice[SeriesSettings]):
     ) -> dict[str, float]:
         run, task = self.run, self.run.settings.task
         truth = as_targets(y, x, inputs.lengths, task in LABELLED)
-        counted, readout = inputs.after(run.settings.washout or 0), run.fixed[weights]
+        counted, readout = inputs.after(run.settings.washout), run.fixed[weights]
         if task in LABELLED:
             require_same_kind(truth, run.classes)
         elif truth[0].size == readout[0].size:

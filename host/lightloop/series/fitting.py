@@ -1,6 +1,5 @@
 """From recordings to masks and a readout. The last steps are held out to make every choice."""
 
-import sys
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -9,6 +8,7 @@ from functools import cache, partial
 import numpy as np
 
 from lightloop.base.arrays import Array, sha256
+from lightloop.base.messages import log
 from lightloop.data.scaling import Scaling
 from lightloop.device.interface import Device
 from lightloop.errors import InputError
@@ -50,7 +50,7 @@ class Fitting:
         self._targets = examples.targets
         self._inputs = standardised(examples.inputs, examples.lengths, run.scaling)
         self._goals = Goals(settings.task, examples.targets, run.classes)
-        self._counted = self._inputs.after(settings.washout or 0)
+        self._counted = self._inputs.after(settings.washout)
         [steps] = np.nonzero(self._counted)
         held = int(len(steps) * settings.validation)
         if not held and settings.left_open:
@@ -80,7 +80,7 @@ class Fitting:
             descent.trainer_for(self._network, run.parameters, self._device)
 
     def epochs(self, progress: bool) -> Iterator[Epoch]:
-        """Those of gradient descent, if any, and then one that settles the readouts."""
+        """Yield the epochs of gradient descent, if any, and then one that fits the readouts."""
         run, goals = self._run, self._goals
         if run.settings.descends:
             trainer = descent.trainer_for(self._network, run.parameters, self._device)
@@ -90,9 +90,7 @@ class Fitting:
         if "readout" not in run.fixed:
             epoch = self._settle_readouts()
             if progress:
-                print(
-                    f"readout at scale {run.settings.scale:g}: {describe(epoch)}", file=sys.stderr
-                )
+                log.info(f"readout at scale {run.settings.scale:g}: {describe(epoch)}")
             yield epoch
 
     def _settle_readouts(self) -> Epoch:
@@ -108,9 +106,7 @@ class Fitting:
             unseen = solution = descent.trained_solution(self._network, run.parameters)
             loss, speed = run.history[-1].loss, run.history[-1].images_per_second
         figures = self._validate(states, goals.readout(unseen))
-        linear = fit(
-            tapped(self._inputs, settings.taps or 1), spans=self._spans, penalties=PENALTIES
-        )
+        linear = fit(tapped(self._inputs, settings.taps), spans=self._spans, penalties=PENALTIES)
         run.fixed |= {"readout": goals.readout(solution), "linear": goals.readout(linear.solution)}
         if settings.task not in LABELLED:
             run.fixed["bounds"] = np.array([self._targets.min(0), self._targets.max(0)], float)
@@ -128,7 +124,7 @@ class Fitting:
         return {f"validation_{name}": figures[name] for name in list(figures)[:1]}
 
     def _best_scale(self) -> float:
-        """Halve or double it while that helps. Noise wants it large, and most tasks small."""
+        """Halve or double the scale while that helps. Noise favours a large one."""
 
         @cache
         def error(place: int) -> float:
@@ -148,11 +144,11 @@ class Fitting:
     def _use_scale(self, scale: float) -> None:
         run = self._run
         run.settings = replace(run.settings, scale=scale)
-        run.parameters = descent.initial_parameters(self._network, run.settings)
+        run.parameters = descent.starting_parameters(self._network, run.settings)
 
     def _penalties(self, candidates: Sequence[float]) -> Sequence[float]:
-        given = self._run.settings.penalty
-        return candidates if given is None else [given]
+        settings = self._run.settings
+        return candidates if "penalty" in settings.left_open else [settings.penalty]
 
     def _states(self) -> Features:
         run = self._run

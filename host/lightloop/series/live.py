@@ -1,15 +1,23 @@
 """Prediction of a series piece by piece, as its steps arrive."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from lightloop.base.arrays import Array
 from lightloop.errors import InputError
 from lightloop.series.sequences import Sequences
+from lightloop.series.settings import SeriesSettings
+from lightloop.training.runs import Run
 
-if TYPE_CHECKING:
-    from lightloop.series.estimator import SeriesReservoir
+
+class Predictor(Protocol):
+    """What a stream needs of a `SeriesReservoir`."""
+
+    @property
+    def run(self) -> Run[SeriesSettings]: ...
+    def _inputs(self, x: Any, check_unit: bool = ...) -> Sequences: ...
+    def _answers(self, inputs: Sequences, start: int, first_group: int) -> Array: ...
 
 
 class Live:
@@ -18,12 +26,12 @@ class Live:
     It keeps the loop's state as the inputs that make it: the current group's, and its replay.
     """
 
-    def __init__(self, net: "SeriesReservoir") -> None:
+    def __init__(self, net: Predictor) -> None:
         self._net, self._run, self._group = net, net.run, 0
         self._recent = np.empty((0, net.run.scaling.shape[1]), np.float32)
 
     def __call__(self, x: Any) -> Array:
-        net, size, replay = self._net, self._run.settings.group, self._run.settings.replay or 0
+        net, size, replay = self._net, self._run.settings.group, self._run.settings.replay
         if net.run is not self._run:
             raise InputError("the network was fitted again since this stream opened; open another")
         # Later pieces may be one step long, and a spike is not another unit.

@@ -9,7 +9,7 @@ from lightloop.base.arrays import Array, split
 from lightloop.series.capture import Blocks
 from lightloop.series.sequences import Sequences
 from lightloop.series.tasks import Goals
-from lightloop.training.ridge import Moments
+from lightloop.training.ridge import Candidates, Moments
 
 #: Per training step, for features of size 1. The least is below float32's rounding.
 PENALTIES = tuple(10.0**power for power in range(-14, 1))
@@ -35,7 +35,7 @@ class Features(NamedTuple):
         return np.concatenate(parts)
 
 
-class Fit(NamedTuple):
+class RidgeFit(NamedTuple):
     """A ridge readout, at the penalty that did best on the held-out steps."""
 
     penalty: float
@@ -51,7 +51,7 @@ def fit_ridge(
     counted: Array,
     spans: tuple[slice, slice],
     penalties: Sequence[float],
-) -> Fit:
+) -> RidgeFit:
     """Fit the steps that are `counted` in the first span, and choose on those in the second."""
     moments, unit = Moments(features.width, goals.outputs), features.unit
 
@@ -66,20 +66,16 @@ def fit_ridge(
 
     for steps, block in features.blocks(spans[0]):
         add(steps, block)
-    fitted = moments.count
-    candidates = in_states(moments.solutions(np.multiply(penalties, fitted * unit**2)))
-    errors = np.zeros(len(penalties))
+    candidates = Candidates(moments.solutions(np.multiply(penalties, moments.count * unit**2)))
     for steps, block in features.blocks(spans[1]):
         x, y = add(steps, block)
         for part in split(len(x), 256):
-            outputs = (x[part] / unit) @ candidates[:, :-1] + candidates[:, -1:]
-            errors += np.square(outputs - y[part]).mean(axis=2).sum(axis=1)
-    best = int(errors.argmin())
+            candidates.judge(x[part], y[part])
+    best = candidates.best()
+    error = float(candidates.errors[best])
     [solution] = moments.solutions([penalties[best] * moments.count * unit**2])
-    error = float(errors[best]) / max(moments.count - fitted, 1)
-    return Fit(
-        penalties[best], error, candidates[best], in_states(solution), moments.loss(solution)
-    )
+    unseen = in_states(candidates.solutions[best])
+    return RidgeFit(penalties[best], error, unseen, in_states(solution), moments.loss(solution))
 
 
 def tapped(inputs: Sequences, taps: int) -> Features:

@@ -1,15 +1,21 @@
 """The settings of a reservoir for time series, and those that suit each benchmark."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from lightloop.base.arrays import Array
-from lightloop.base.fields import ruled
+from lightloop.base.fields import AUTOMATIC, Choices, setting
+from lightloop.calibration.session import Session, State
+from lightloop.calibration.sizing import Needs
 from lightloop.errors import InputError
-from lightloop.settings import LoopSettings, Settings
+from lightloop.reservoir.rules import RULES, require_error_driven
+from lightloop.reservoir.settings import Learning
+from lightloop.series.tasks import TASKS
+from lightloop.settings import LoopSettings, Schedule
 
 MAX_FEATURES = 8192  # nodes in all layers; the ridge fit then takes 1 GiB
 
@@ -24,51 +30,49 @@ PRESETS: dict[str, dict[str, Any]] = {
     },
 }
 
+_TRIED, _MEMORY = "chosen on validation data", "the loop's memory"
 _FORGOTTEN = 2.0**-16  # of a state, which is below the last bit of a wide one
 _LEAST_REPLAY, _MOST_REPLAY = 32, 1024  # the least is for memory that the gain does not explain
 
 
-@dataclass(frozen=True)
-class SeriesSettings(LoopSettings):
-    task: str = ruled(
-        "regression",
-        "what to give at each step of a time series",
-        *("regression", "classification", "symbols", "memory"),
-    )
-    preset: str | None = ruled(None, "the choices that suit a benchmark", *PRESETS)
-    nodes: int = LoopSettings.like("nodes", 400)
-    layers: int = Settings.like("layers", 1)
-    scale: float | None = ruled(None, "radians of drive per deviation of the input", 1e-4, 3.0)
-    spread: float = ruled(0.35, "the largest of the nodes' own biases, in radians", 0.0, math.pi)
+@dataclass(frozen=True, kw_only=True)
+class SeriesSettings(LoopSettings, Schedule, Learning):
+    """Time series
 
-    washout: int | None = ruled(None, "steps not fitted or scored at a sequence's start", 0, 10**6)
+    `scale` and `penalty` are off until the fit has chosen them on validation data.
+    """
+
+    task: str = setting("regression", "what to give at each step of a time series", *TASKS)
+    preset: str = setting("", "the choices that suit a benchmark", *PRESETS)
+    nodes: int = Learning.like("nodes", 400)
+    layers: int = Learning.like("layers", 1)
+    scale: float = setting(0.0, "radians of drive per input deviation", 1e-4, 3.0, usually=_TRIED)
+    spread: float = setting(0.35, "the largest of the nodes' own biases, in radians", 0.0, math.pi)
+
+    washout: int = setting(AUTOMATIC, "first steps not fitted or scored", 0, 10**6, usually=_MEMORY)
     group: int = LoopSettings.like("group", 1024)
-    replay: int | None = ruled(None, "earlier steps that stream before each group", 0, 4096)
+    replay: int = setting(AUTOMATIC, "steps sent again before a group", 0, 4096, usually=_MEMORY)
 
-    rule: str = Settings.like("rule", "readout")
-    g: str = Settings.like("g", "estimated")
-    solver: str = ruled("ridge", "what fits the readout", "ridge", "adamw")
-    penalty: float | None = ruled(None, "the ridge's strength, per training step", 0.0, 1e3)
-    taps: int | None = ruled(None, "steps of input that the linear baseline sees", 1, 1024)
-    validation: float = LoopSettings.like("validation", 0.2)
-    epochs: int = LoopSettings.like("epochs", 10)
-    batch: int = LoopSettings.like("batch", 256)
-    rate: float = LoopSettings.like("rate", 1e-2)
-    decay: float = LoopSettings.like("decay", 0.01)
+    rule: str = Learning.like("rule", "readout")
+    solver: str = setting("ridge", "what fits the readout", "ridge", "adamw")
+    penalty: float = setting(math.inf, "the ridge's strength per step", 0.0, 1e3, usually=_TRIED)
+    taps: int = setting(AUTOMATIC, "steps that the baseline sees", 1, 1024, usually="up to 32")
+    validation: float = Schedule.like("validation", 0.2)
+    epochs: int = Schedule.like("epochs", 10)
+    batch: int = Schedule.like("batch", 256)
+    rate: float = Schedule.like("rate", 1e-2)
+    decay: float = Schedule.like("decay", 0.01)
 
-    @property
-    def working_point(self) -> tuple[float, float]:
-        # Off the steepest part of the cosine, its curvature multiplies the inputs with each other.
-        return 0.9, 1.0
+    @classmethod
+    def checked(cls, given: Mapping[str, Any]) -> Choices:
+        given = super().checked(given)
+        require_error_driven(given.get("rule", cls.rule), "a series")
+        return given
 
     @property
     def descends(self) -> bool:
         """Whether anything is trained by gradient descent."""
-        return self.rule != "readout" or self.solver == "adamw"
-
-    @property
-    def moves_bias(self) -> bool:
-        return self.g == "physical" and self.rule != "readout"
+        return RULES[self.rule].feeds_back or self.solver == "adamw"
 
     @property
     def features(self) -> int:
@@ -78,30 +82,39 @@ class SeriesSettings(LoopSettings):
     def left_open(self) -> list[str]:
         """The settings that have yet to be chosen on validation data."""
         names = ["scale", "penalty"] if self.solver == "ridge" else ["scale"]
-        return [name for name in names if getattr(self, name) is None]
+        return [name for name in names if name not in self.chosen()]
 
-    def require_workable(self, channels: int) -> None:
-        for name, count, remedy in (
-            ("readout", self.features, "nodes or layers"),
-            ("linear baseline", (self.taps or 1) * channels, "taps"),
-        ):
-            if count > MAX_FEATURES:
-                raise InputError(
-                    f"the {name} would see {count:,} values, and the most is {MAX_FEATURES:,}; "
-                    f"use fewer {remedy}"
-                )
 
-    def suited_to(self, lengths: Array, channels: int) -> "SeriesSettings":
-        """With the choices that follow from a connected loop and from the sequences' sizes."""
-        assert self.gain is not None and self.delay
-        # A round trip keeps at most `gain` of any difference between two states.
-        kept = min(max(abs(self.gain), _FORGOTTEN), 1 - _FORGOTTEN)
-        steps = math.ceil(math.log(_FORGOTTEN, kept) * self.layers * self.delay / self.nodes)
-        memory = min(max(steps, _LEAST_REPLAY), _MOST_REPLAY)
-        return self.with_defaults(
-            replay=memory,
-            washout=min(memory, int(np.median(lengths)) // 10),
-            taps=min(max(256 // channels, 2), 32),
-            # Descent works on narrow drives, in which a small scale would be lost.
-            scale=0.5 if self.descends else None,
-        )
+def with_preset(given: Choices) -> Choices:
+    return PRESETS.get(given.get("preset", ""), {}) | given
+
+
+def resolve(
+    choices: Choices, session: Session, lengths: Array, channels: int, saved: State | None = None
+) -> SeriesSettings:
+    """Open the session, and make the choices that follow from its loop and the sequences' sizes."""
+    free_nodes = "nodes" not in choices
+    choices = SeriesSettings.defaults() | {"taps": min(max(256 // channels, 2), 32)} | choices
+    size = Learning.of(choices)
+    for name, count, remedy in (
+        ("readout", size.nodes * size.layers, "nodes or layers"),
+        ("linear baseline", choices["taps"] * channels, "taps"),
+    ):
+        if count > MAX_FEATURES:
+            raise InputError(
+                f"the {name} would see {count:,} values, and the most is {MAX_FEATURES:,}; "
+                f"use fewer {remedy}"
+            )
+    # Off the steepest part of the cosine, its curvature multiplies the inputs with each other.
+    needs = Needs(size.nodes, 0.9, 1.0, size.moves_bias, wide=True, free_nodes=free_nodes)
+    choices = session.open(choices, needs, saved)
+    # A round trip keeps at most `gain` of any difference between two states.
+    kept = min(max(abs(choices["gain"]), _FORGOTTEN), 1 - _FORGOTTEN)
+    steps = math.ceil(
+        math.log(_FORGOTTEN, kept) * size.layers * choices["delay"] / choices["nodes"]
+    )
+    memory = min(max(steps, _LEAST_REPLAY), _MOST_REPLAY)
+    washout = min(memory, int(np.median(lengths)) // 10)
+    settings = SeriesSettings.of({"replay": memory, "washout": washout} | choices)
+    # Descent works on narrow drives, in which a small scale would be lost.
+    return replace(settings, scale=0.5) if settings.descends and not settings.scale else settings

@@ -5,6 +5,7 @@ import numpy as np
 from lightloop.base.arrays import Array
 from lightloop.errors import InputError
 
+TASKS = ("regression", "classification", "symbols", "memory")
 #: The tasks whose targets are labels. Symbols are levels: one output is rounded to the nearest.
 LABELLED = ("classification", "symbols")
 

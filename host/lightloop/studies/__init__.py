@@ -1,11 +1,13 @@
 """What `lightloop reproduce` regenerates. Each study is a function from `Request` to `Result`."""
 
 import statistics
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from lightloop.base.files import replacing as replacing
+from lightloop.base.messages import log
+from lightloop.errors import InputError
 
 STUDIES = {
     "accuracy": "accuracy:reproduce",
@@ -21,6 +23,7 @@ STUDIES = {
     "figs5": "search:figs5",
     "figs7": "noise:figs7",
 }
+_SAMPLE = 5000  # training images that are shipped
 
 
 class Request(NamedTuple):
@@ -29,6 +32,38 @@ class Request(NamedTuple):
     full: bool = False  # the paper's size, not one that takes minutes
     limit: int | None = None  # of training samples, and of test samples
     only: Sequence[str] = ()  # the parts to run, if not all
+
+    @property
+    def source(self) -> str:
+        return str(self.data or ("mnist" if self.full else "mnist-sample"))
+
+    @property
+    def is_tiny(self) -> bool:
+        return (self.limit or _SAMPLE) < _SAMPLE
+
+    def capped(self) -> "Request":
+        """Short of the full size, ask for no more data than the shipped sample has."""
+        return self if self.full or self.limit else self._replace(limit=_SAMPLE)
+
+    def seeds(self, usual: int = 2) -> range:
+        return range(5 if self.full else 1 if self.is_tiny else usual)
+
+    def parts(self, names: Collection[str] = (), others: Collection[str] = ()) -> list[str]:
+        """Those of the names that were asked for, or else all. `others` may be asked for too."""
+        if unknown := set(self.only) - set(every := [*names, *others]):
+            remedy = f"give --only any of {', '.join(every)}" if every else "leave --only out"
+            raise InputError(f"this study has no part {unknown.pop()!r}; {remedy}")
+        return [name for name in names if name in self.only] or [*names]
+
+    def takes_no_data(self) -> None:
+        """Let `data` pass with a message, since a loop over the figures may give it to all."""
+        self.parts()
+        if self.data:
+            log.info("this figure uses no data set, so --data changes nothing")
+
+    def caption(self, epochs: int, seeds: int) -> str:
+        share = f"at most {self.limit:,} samples of " if self.limit else ""
+        return f"Modelled, on {share}{self.source} (epochs: {epochs}; seeds: {seeds})."
 
 
 class Result(NamedTuple):

@@ -1,14 +1,13 @@
 """The accuracy tables: both presets beside the aDFA paper, and what each part of `best` earns."""
 
-import json
-import sys
 import time
-from collections.abc import Iterator
 from functools import lru_cache
+from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from lightloop.base.files import replacing
+from lightloop.base.files import Results
+from lightloop.base.messages import log
 from lightloop.base.reports import table
 from lightloop.data.sets import load
 from lightloop.errors import InputError
@@ -16,7 +15,7 @@ from lightloop.reservoir.estimator import DeepReservoir
 from lightloop.reservoir.presets import variants
 from lightloop.studies import Request, Result, mean_and_spread
 from lightloop.studies.controls import Linearised
-from lightloop.training.runs import RECORD, is_run
+from lightloop.training.runs import is_run
 
 DATA_SETS = {"mnist": "MNIST", "fashion-mnist": "Fashion-MNIST", "cifar-10": "CIFAR-10"}
 #: Nakajima et al., "Physical Deep Learning with Biologically Plausible Training Method".
@@ -30,7 +29,7 @@ class Row(NamedTuple):
     title: str
     settings: dict[str, Any]
     seeds: int = 1
-    device: str = "model"
+    device: str | type[Linearised] = "model"
 
 
 FINALS = {
@@ -40,7 +39,7 @@ FINALS = {
 }
 
 
-def _ablation(title: str, device: str = "model", **changes: Any) -> Row:
+def _ablation(title: str, device: str | type[Linearised] = "model", **changes: Any) -> Row:
     return Row(title, {"preset": "best", "nodes": 64, "epochs": 4, **changes}, device=device)
 
 
@@ -53,8 +52,8 @@ ABLATIONS = {
     "no-augmentation": _ablation("No augmentation", shift=0, warp=0, flip=False),
     "random": _ablation("Random feedback", rule="random"),
     "readout-only": _ablation("Control: untrained masks", rule="readout"),
-    "linearised": _ablation("Control: linearised optics", "linear", gain=0.3, delay=65),
-    "no-optics": _ablation("Control: no optics, so states are drives", "linear", gain=0),
+    "linearised": _ablation("Control: linearised optics", Linearised, gain=0.3, delay=65),
+    "no-optics": _ablation("Control: no optics, so states are drives", Linearised, gain=0),
 }
 ROWS = FINALS | ABLATIONS
 
@@ -63,64 +62,48 @@ _load = lru_cache(maxsize=1)(load)
 
 def reproduce(request: Request) -> Result:
     """Train what `out` lacks of the named rows and data sets, and report all that it holds."""
-    out, data, _, limit, only = request
+    out, data, _, limit, _ = request
     if data is None:
         raise InputError(f"give --data, a folder that holds {', '.join(DATA_SETS)}")
-    if unknown := set(only) - {*ROWS, *DATA_SETS}:
-        raise InputError(f"{unknown.pop()!r} is none of {', '.join([*DATA_SETS, *ROWS])}")
-    rows, sets = ([n for n in names if n in only] or [*names] for names in (ROWS, DATA_SETS))
+    rows, sets = request.parts(ROWS, DATA_SETS), request.parts(DATA_SETS, ROWS)
     for name in sets:
         if not (data / name).is_dir():
             raise InputError(f"{data} has no folder {name}; add it, or leave it out with --only")
-    for name in sets:
-        for row in rows:
-            for seed, folder in _folders(out, name, row):
-                if not _is_done(folder, ROWS[row]):
-                    print(f"training {folder.name}", file=sys.stderr)
-                    _train(data / name, limit, ROWS[row], seed, folder, tested=row in FINALS)
+    kept = Results(out / "results")
+    for name, row in product(sets, rows):
+        for work in _repeats(name, row):
+            if not kept.find(work):
+                folder = out / f"{name}-{row}-seed{work['seed']}"
+                log.info(f"training {folder.name}")
+                kept.keep(
+                    work, _train(data / name, limit, ROWS[row], work["seed"], folder, row in FINALS)
+                )
     results = {
-        row: {
-            name: [
-                json.loads(_result(folder).read_bytes())
-                for _, folder in _folders(out, name, row)
-                if _is_done(folder, ROWS[row])
-            ]
-            for name in DATA_SETS
-        }
+        row: {name: [*filter(None, map(kept.find, _repeats(name, row)))] for name in DATA_SETS}
         for row in ROWS
     }
     return Result(results, _page(results))
 
 
-def _folders(out: Path, name: str, row: str) -> Iterator[tuple[int, Path]]:
-    for seed in range(ROWS[row].seeds):
-        yield seed, out / f"{name}-{row}-seed{seed}"
+def _repeats(data: str, name: str) -> list[dict[str, Any]]:
+    """Describe a row's runs. The preset's values count, so that a change to them trains again."""
+    row = ROWS[name]
+    work = {"data": data, "row": name, **row.settings, "preset": variants(row.settings["preset"])}
+    return [work | {"seed": seed} for seed in range(row.seeds)]
 
 
-def _result(folder: Path) -> Path:
-    return folder / "result.json"
-
-
-def _is_done(folder: Path, row: Row) -> bool:
-    """Whether there is a result, and from the settings that the row has now."""
-    if not _result(folder).exists():
-        return False
-    saved = json.loads((folder / RECORD).read_bytes())["settings"]
-    wanted = (preset | row.settings for preset in variants(row.settings["preset"]).values())
-    return any(saved | settings == saved for settings in wanted)
-
-
-def _train(source: Path, limit: int | None, row: Row, seed: int, out: Path, tested: bool) -> None:
-    """Only a final run meets the test set, and only once."""
+def _train(
+    source: Path, limit: int | None, row: Row, seed: int, out: Path, tested: bool
+) -> dict[str, Any]:
+    """Train one run. Only a final one is `tested`; the rest report validation accuracy."""
     data, began = _load(source, limit), time.process_time()
-    device = Linearised() if row.device == "linear" else row.device
+    device = row.device if isinstance(row.device, str) else row.device()
     with DeepReservoir(device=device, progress=False, seed=seed, **row.settings) as net:
         net.fit(data.x_train, data.y_train, out=out, overwrite=is_run(out))
         seconds, accuracy = time.process_time() - began, net.run.history[-1].validation_accuracy
         if tested:
             accuracy = net.score(data.x_test, data.y_test)
-    with replacing(_result(out)) as file:
-        file.write(json.dumps({"accuracy": accuracy, "cpu_seconds": seconds}).encode())
+    return {"accuracy": accuracy, "cpu_seconds": seconds}
 
 
 def _page(results: dict[str, dict[str, list[dict[str, float]]]]) -> str:

@@ -1,7 +1,6 @@
 """The Forward-Forward paper's table and its Fig. 3, with the controls that the paper lacks."""
 
 import math
-import sys
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
@@ -9,18 +8,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lightloop.base.arrays import Array
+from lightloop.base.messages import log
 from lightloop.base.reports import drawing, table
 from lightloop.data.sets import Dataset, load
 from lightloop.errors import InputError
 from lightloop.forward_forward.estimator import ForwardForward
 from lightloop.forward_forward.layer import normalised
-from lightloop.forward_forward.readout import fit_readout, scores
+from lightloop.forward_forward.readout import fit_readout
 from lightloop.peers.torch_blocks import lenet5, two_blocks
 from lightloop.settings import Schedule
 from lightloop.studies import Request, Result, mean_and_spread
 from lightloop.studies.backpropagated import backpropagate
-from lightloop.studies.swept import parts_of
 from lightloop.training.epochs import split_validation
+from lightloop.training.ridge import linear
 
 SEEDS = 5
 
@@ -32,7 +32,7 @@ class Trial(NamedTuple):
     predictions: Array
     parameters: int
     operations: int
-    curve: Array | None = None  # `Readout.trials`
+    curve: Array | None = None  # `RidgeClassifier.trials`
 
 
 class Row(NamedTuple):
@@ -64,7 +64,7 @@ def _random_features(data: Dataset, seed: int) -> Trial:
     held_out, kept = split_validation(len(labels), Schedule(validation=_HELD_OUT, seed=seed))
     weights = fit_readout([training], labels, len(classes), kept, held_out).weights
     operations = 2 * _WIDTH * (pixels + len(classes))
-    return Trial(classes[scores(test, weights).argmax(axis=1)], weights.size, operations)
+    return Trial(classes[linear(test, weights).argmax(axis=1)], weights.size, operations)
 
 
 _digital = partial(_forward, transform="none", layers=3)
@@ -89,7 +89,7 @@ ROWS = {
 
 
 def reproduce(request: Request) -> Result:
-    names = parts_of(request, ROWS)
+    names = request.parts(ROWS)
     whole = load(request.data or "mnist-sample", request.limit)
     if whole.x_train.shape[1:] != (28, 28):
         raise InputError("the paper's networks take 28 x 28 grey images; give MNIST or its like")
@@ -98,7 +98,7 @@ def reproduce(request: Request) -> Result:
     draws = [_draw(whole, seed) for seed in range(SEEDS)]
     trials, values, lines = {}, {}, []
     for name in names:
-        print(f"training {name}", file=sys.stderr)
+        log.info(f"training {name}")
         title, train, (accuracy, parameters, operations) = ROWS[name]
         trials[name] = [train(data, seed) for seed, data in enumerate(draws)]
         first, pairs = trials[name][0], zip(trials[name], draws, strict=True)

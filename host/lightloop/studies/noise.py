@@ -10,14 +10,10 @@ from lightloop.studies.swept import (
     BENCH,
     METHOD,
     angles_of,
-    capped,
-    caption,
     error_cell,
     errors_of,
     in_order,
-    parts_of,
     plot_errors,
-    seeds_of,
     swept,
 )
 from lightloop.sweep import Candidate
@@ -35,8 +31,8 @@ def snr_db(deviation: float) -> float:
 
 
 def figs7(request: Request) -> Result:
-    request = capped(request)
-    lines = {name: _line(request, name) for name in parts_of(request, _NODES)}
+    request = request.capped()
+    lines = {name: _line(request, name) for name in request.parts(_NODES)}
     titles = {name: f"{name}, {_NODES[name][request.full]} x 4" for name in lines}
     with drawing(request.out / "figs7.png", 3.4 * len(lines), 5.4) as figure:
         for column, (name, line) in enumerate(lines.items(), 1):
@@ -56,7 +52,7 @@ def figs7(request: Request) -> Result:
     errors = {name: [errors_of(each) for each in line] for name, line in lines.items()}
     return Result(
         {"noise": NOISES, "errors": errors, "angles": means},
-        f"{caption(request, _EPOCHS[request.full], len(seeds_of(request)))} "
+        f"{request.caption(_EPOCHS[request.full], len(request.seeds()))} "
         "The test has the noise too.\n\n"
         + table(["Deviation of the noise", *(f"{noise:g}" for noise in NOISES)], rows),
     )
@@ -68,5 +64,5 @@ def _line(request: Request, name: str) -> list[Candidate]:
         vary, fixed = {"snr_db": [snr_db(noise) for noise in NOISES]}, fixed | BENCH | METHOD
     else:
         vary, fixed = {"noise": list(NOISES)}, fixed | {"network": name}
-    grid = {**vary, "seed": seeds_of(request)}
+    grid = {**vary, "seed": request.seeds()}
     return in_order(swept(request, f"noise-{name}", grid, epochs=_EPOCHS[request.full], **fixed))

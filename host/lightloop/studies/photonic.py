@@ -1,17 +1,17 @@
 """Supplement S1 of the aDFA paper: the Mach-Zehnder mesh, and the diffractive splitter."""
 
-import sys
 from itertools import product
 from typing import Any
 
 import numpy as np
 
 from lightloop.base.arrays import Array
+from lightloop.base.messages import log
 from lightloop.base.reports import drawing, table
 from lightloop.float_networks.diffractive import DiffractiveNetwork, power
 from lightloop.studies import Request, Result, mean_and_spread
 from lightloop.studies.robustness import RIVALS, Outcomes, as_json
-from lightloop.studies.swept import band, takes_no_data
+from lightloop.studies.swept import band
 
 _MESH_RULES = RIVALS | {"backprop": ("backpropagation", "C2"), "readout": ("readout only", "C7")}
 
@@ -49,7 +49,7 @@ def figs1(request: Request) -> Result:
 
 def figs2(request: Request) -> Result:
     """There are no samples here, so a limit cuts the epochs."""
-    takes_no_data(request)
+    request.takes_no_data()
     pixels, epochs = 600 if request.full else 150, min(request.limit or 600, 600)
     size = {"pixels": pixels, "pitch": _WINDOW / pixels, "epochs": epochs}
     nets = {name: DiffractiveNetwork(progress=False, **size, **d) for name, d in _DESIGNS.items()}
@@ -57,7 +57,7 @@ def figs2(request: Request) -> Result:
     source, spots = shown.beam(_WAIST), np.stack([shown.beam(_WAIST, *at) for at in _SPOTS])
     target, values = spots.sum(axis=0), {}
     for name, net in nets.items():
-        print(f"training {name}", file=sys.stderr)
+        log.info(f"training {name}")
         shares = _coupled(net.fit(source, target).predict(source), spots) / power(source)
         values[name] = {
             "loss": net.history[-1].loss,

@@ -10,7 +10,7 @@ from lightloop.base.reports import table
 from lightloop.data.sets import Dataset, load
 from lightloop.errors import InputError
 from lightloop.studies import Request, mean_and_spread
-from lightloop.studies.swept import band, data_of, error_of, in_order, layer_angles, parts_of, swept
+from lightloop.studies.swept import band, error_of, in_order, layer_angles, swept
 from lightloop.sweep import Trial
 from lightloop.sweep.plan import Vary
 
@@ -43,8 +43,8 @@ class Outcomes:
     """Of one sweep, which holds all of a figure's trials."""
 
     def __init__(self, request: Request, name: str, vary: Vary, epochs: int, **fixed: Any) -> None:
-        parts_of(request)
-        data, most = load(data_of(request), request.limit), None if request.full else _SAMPLES
+        request.parts()
+        data, most = load(request.source, request.limit), None if request.full else _SAMPLES
         if len(data.y_train) < _HELD_OUT:
             raise InputError(f"this figure needs {_HELD_OUT} training samples; give more")
         data = Dataset(data.x_train[:most], data.y_train[:most], data.x_test, data.y_test)

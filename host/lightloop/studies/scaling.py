@@ -6,24 +6,19 @@ import statistics
 from lightloop.base.reports import drawing, table
 from lightloop.data.sets import load
 from lightloop.reservoir.g import slope
-from lightloop.settings import Settings
 from lightloop.studies import Request, Result
 from lightloop.studies.swept import (
     BENCH,
     METHOD,
     angles_of,
-    caption,
-    data_of,
     error_cell,
     errors_of,
     in_order,
-    parts_of,
     plot_errors,
-    seeds_of,
     swept,
 )
 from lightloop.sweep import Candidate
-from lightloop.training.surrogate import eta
+from lightloop.training.surrogate import Surrogate, eta
 
 _EPOCHS = 10
 _PASSES = 240_000  # samples; in a quarter of that, training the masks earns nothing yet
@@ -33,8 +28,8 @@ _BATCH = 64
 def fig5a(request: Request) -> Result:
     """A depth of 0 is one layer whose mask stays random."""
     widths, depths = ([101, 202, 404], range(6)) if request.full else ([50, 101], range(5))
-    seeds, epochs, lines = seeds_of(request, 1), _epochs(request), {}
-    for device in parts_of(request, ("model", "ideal")):
+    seeds, epochs, lines = request.seeds(1), _epochs(request), {}
+    for device in request.parts(("model", "ideal")):
         nodes = widths if device == "model" else widths[-1:]
         grids = [
             {"nodes": [n], "rate": [_rate(n)], "layers": layers, "rule": [rule], "seed": seeds}
@@ -54,7 +49,7 @@ def fig5a(request: Request) -> Result:
     page = table(["Test error %, by layers", *map(str, depths)], rows)
     return Result(
         {name: [errors_of(each) for each in line] for name, line in lines.items()},
-        f"{caption(request, epochs, len(seeds))}\n\n{page}",
+        f"{request.caption(epochs, len(seeds))}\n\n{page}",
     )
 
 
@@ -62,11 +57,11 @@ def fig5b(request: Request) -> Result:
     """On `ideal`, an estimated g is exact, as in the paper's simulation."""
     nodes, layers, steps = (404, 4, 8) if request.full else (101, 2, 4)
     phases = [math.pi * step / steps for step in range(steps + 1)]
-    etas = [eta(slope, Settings(g_phase=phase).surrogate(slope)) for phase in phases]
-    seeds, epochs = seeds_of(request, 1), _epochs(request)
+    etas = [eta(slope, Surrogate(g_phase=phase).surrogate(slope)) for phase in phases]
+    seeds, epochs = request.seeds(1), _epochs(request)
     fixed = BENCH | {"nodes": nodes, "epochs": epochs, "batch": _BATCH, "rate": _rate(nodes)}
     lines: dict[str, list[Candidate]] = {}
-    for device in parts_of(request, ("model", "ideal")):
+    for device in request.parts(("model", "ideal")):
         g = "physical" if device == "model" else "estimated"
         own = fixed | METHOD | {"g": g, "device": device, "layers": layers, "angles": True}
         found = swept(request, f"phase-{device}", {"g_phase": phases, "seed": seeds}, **own)
@@ -89,7 +84,7 @@ def fig5b(request: Request) -> Result:
     errors = {name: [errors_of(each) for each in line] for name, line in lines.items()}
     return Result(
         {"eta": etas, "errors": errors, "angles": angles, "readout": errors_of(control)},
-        f"{caption(request, epochs, len(seeds))} {nodes} nodes x {layers} layers. One layer with "
+        f"{request.caption(epochs, len(seeds))} {nodes} nodes x {layers} layers. One layer with "
         f"the readout alone trained errs on {error_cell(control)} %.\n\n"
         + table(["η", *(f"{each:.2f}" for each in etas)], rows),
     )
@@ -104,5 +99,5 @@ def _epochs(request: Request) -> int:
     """Short of the full size, more data gets fewer epochs, which bounds the time."""
     if request.full:
         return _EPOCHS
-    samples = len(load(data_of(request), request.limit).y_train)
+    samples = len(load(request.source, request.limit).y_train)
     return min(math.ceil(_PASSES / samples), _EPOCHS)

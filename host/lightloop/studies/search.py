@@ -9,17 +9,7 @@ from lightloop.base.reports import drawing, table
 from lightloop.float_networks.activations import activation
 from lightloop.float_networks.settings import FloatSettings
 from lightloop.studies import Request, Result
-from lightloop.studies.swept import (
-    capped,
-    caption,
-    error_cell,
-    errors_of,
-    in_order,
-    is_tiny,
-    parts_of,
-    seeds_of,
-    swept,
-)
+from lightloop.studies.swept import error_cell, errors_of, in_order, swept
 from lightloop.sweep import Between, Candidate, Swarm
 from lightloop.sweep.findings import ranked
 from lightloop.training.surrogate import HARMONICS, Fourier, Function, eta
@@ -42,14 +32,14 @@ class Searched(NamedTuple):
 
 
 def figs5(request: Request) -> Result:
-    request, swarm, nodes, epochs = capped(request), Swarm(16, 10), 100, 5
+    request, swarm, nodes, epochs = request.capped(), Swarm(16, 10), 100, 5
     if request.full:
         swarm, nodes, epochs = Swarm(128, 20), 800, 20
-    elif is_tiny(request):
+    elif request.is_tiny:
         swarm = Swarm(4, 2)
     fixed = {"network": "dense", "nodes": nodes, "layers": 4, "epochs": epochs, "validation": 0.2}
     found = {
-        name: _search(request, name, swarm, fixed) for name in parts_of(request, ("tanh", "random"))
+        name: _search(request, name, swarm, fixed) for name in request.parts(("tanh", "random"))
     }
     with drawing(request.out / "figs5.png", 10, 2.8 * len(found)) as figure:
         for row, (name, searched) in enumerate(found.items()):
@@ -68,7 +58,7 @@ def figs5(request: Request) -> Result:
     errors = [f"Test error %, {name}" for name in next(iter(found.values())).retrained]
     return Result(
         values,
-        f"{caption(request, epochs, len(seeds_of(request)))} {nodes} nodes x 4 layers; "
+        f"{request.caption(epochs, len(request.seeds()))} {nodes} nodes x 4 layers; "
         f"{swarm.particles} particles x {swarm.generations} generations, ranked on validation "
         "data. The errors are from training again with new seeds.\n\n"
         + table(["f", *errors, "The swarm's mean size of η", "The best one's"], rows),
@@ -87,7 +77,7 @@ def _search(request: Request, name: str, swarm: Swarm, fixed: dict[str, Any]) ->
         "the first generation's median g": {"g_series": [middling.point["g_series"]]},
         "g = 1": {"g_series": ["1"]},
     }
-    seeds = {"seed": [seed + 1 for seed in seeds_of(request)]}
+    seeds = {"seed": [seed + 1 for seed in request.seeds()]}
     grids = [choice | seeds for choice in choices.values()]
     again = in_order(swept(request, f"retrained-{name}", grids, **fixed))
     derivative = activation(name, FloatSettings.activation_seed).derivative
@@ -96,13 +86,13 @@ def _search(request: Request, name: str, swarm: Swarm, fixed: dict[str, Any]) ->
 
 
 def _series(candidate: Candidate) -> Fourier:
-    return Fourier.parse(candidate.point["g_series"])
+    return Fourier.normalised(map(float, candidate.point["g_series"].split(",")))
 
 
 def _values(searched: Searched) -> dict[str, Any]:
     first, *_, last = searched.generations
     return {
-        "g_series": str(_series(searched.leaders[-1])),
+        "g_series": ",".join(map(repr, _series(searched.leaders[-1]).coefficients)),
         "best_eta": searched.likeness(searched.leaders[-1]),
         "mean_eta": [statistics.fmean(map(searched.likeness, each)) for each in (first, last)],
         "errors": {name: errors_of(each) for name, each in searched.retrained.items()},

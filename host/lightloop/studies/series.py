@@ -1,12 +1,12 @@
 """The series benchmarks on four benches, and a task that shows what trained masks earn."""
 
-import sys
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from lightloop.base.messages import log
 from lightloop.base.reports import table
 from lightloop.data.sets import Dataset
 from lightloop.errors import InputError
@@ -35,13 +35,12 @@ _TRAINED = "trained-masks"
 
 
 def reproduce(request: Request) -> Result:
-    names = [*BENCHMARKS, _TRAINED]
-    if request.data or set(request.only) - set(names):
-        raise InputError(f"series makes its own data; leave --data out, and choose among {names}")
+    if request.data:
+        raise InputError("series makes its own data; leave --data out")
     row = partial(_row, range(10 if request.full else 5), request.limit)
     values: dict[str, dict[str, Any]] = {}
-    for name in request.only or names:
-        print(name, file=sys.stderr)
+    for name in request.parts([*BENCHMARKS, _TRAINED]):
+        log.info(name)
         if name == _TRAINED:
             values[name] = row(hidden_product, MASKS, task="classification", nodes=48)
         else:

@@ -1,7 +1,6 @@
 """What the studies that are sweeps share."""
 
-import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,49 +15,10 @@ from lightloop.sweep.plan import Vary
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-SAMPLE = 5000  # training images that are shipped
 
 #: The delay reservoir as the paper's bench trains it.
 BENCH: dict[str, Any] = {"feed": "rows", "shift": 0}
 METHOD: dict[str, Any] = {"rule": "random", "g": "physical"}
-
-
-def data_of(request: Request) -> str:
-    return str(request.data or ("mnist" if request.full else "mnist-sample"))
-
-
-def caption(request: Request, epochs: int, seeds: int) -> str:
-    share = f"at most {request.limit:,} samples of " if request.limit else ""
-    counts = f"epochs: {epochs}; seeds: {seeds}"
-    return f"Modelled, on {share}{data_of(request)} ({counts})."
-
-
-def capped(request: Request) -> Request:
-    """Short of the full size, no more data than the shipped sample has."""
-    return request if request.full or request.limit else request._replace(limit=SAMPLE)
-
-
-def parts_of(request: Request, names: Iterable[str] = ()) -> list[str]:
-    known = list(names)
-    if unknown := set(request.only) - set(known):
-        remedy = f"give --only any of {', '.join(known)}" if known else "leave --only out"
-        raise InputError(f"this figure has no part {unknown.pop()!r}; {remedy}")
-    return [name for name in known if name in request.only] or known
-
-
-def takes_no_data(request: Request) -> None:
-    """A loop over the figures may give them all the same options."""
-    parts_of(request)
-    if request.data:
-        print("this figure uses no data set, so --data changes nothing", file=sys.stderr)
-
-
-def is_tiny(request: Request) -> bool:
-    return (request.limit or SAMPLE) < SAMPLE
-
-
-def seeds_of(request: Request, usual: int = 2) -> range:
-    return range(5 if request.full else 1 if is_tiny(request) else usual)
 
 
 def swept(request: Request, name: str, vary: Vary, **keywords: Any) -> Findings:
@@ -66,7 +26,7 @@ def swept(request: Request, name: str, vary: Vary, **keywords: Any) -> Findings:
     source = f"-{request.data.resolve().name}" if request.data else ""
     size = "-full" * request.full + f"-first-{request.limit}" * bool(request.limit)
     if "data" not in keywords:
-        keywords |= {"data": data_of(request), "limit": request.limit}
+        keywords |= {"data": request.source, "limit": request.limit}
     return sweep(vary, request.out / f"{name}{source}{size}", **keywords)
 
 

@@ -2,31 +2,28 @@
 
 import math
 import statistics
-import sys
 import time
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
+from lightloop.base.fields import Choices
+from lightloop.base.messages import log
 from lightloop.base.reports import drawing, table
-from lightloop.board.profile import Profile
+from lightloop.calibration.sizing import Needs, built_for, complete
 from lightloop.contract.boards import BOARDS
-from lightloop.device.calibration import Calibration
-from lightloop.device.interface import Device
 from lightloop.diagnostics.cycles import CycleCounter
+from lightloop.diagnostics.verify import on_nominal_bench, profile_step, random_step
 from lightloop.float_networks.activations import activation
-from lightloop.float_networks.networks import Plan
+from lightloop.float_networks.networks import Blueprint
 from lightloop.float_networks.settings import FloatSettings
-from lightloop.reservoir.assembly import assumed, build_network, connect, loop_of
-from lightloop.reservoir.trainer import Trainer
-from lightloop.settings import Settings
 from lightloop.studies import Request, Result
-from lightloop.studies.swept import takes_no_data
 from lightloop.training.epochs import Update
-from lightloop.training.losses import softmax
+from lightloop.training.losses import output_errors, softmax
 from lightloop.training.optimiser import Parameter
 
 NODES = (101, 202, 404, 909, 1818, 3636, 7272, 14544, 29088)
@@ -46,17 +43,17 @@ class OnBoard(NamedTuple):
 
 def fig5c(request: Request) -> Result:
     """`limit` bounds the node count and the batch."""
-    takes_no_data(request)
+    request.takes_no_data()
     most = request.limit or NODES[-1]
     sizes, batch = [n for n in NODES if n <= max(most, NODES[1])], min(most, _BATCH)
     steps: dict[str, Callable[[int, int], Callable[[], object]]] = {
         "CPU, full matrix, aDFA": partial(_matrix_step, "adfa"),
         "CPU, full matrix, backprop": partial(_matrix_step, "backprop"),
-        "CPU, ring, aDFA": lambda nodes, batch: _ring_step(_paper(nodes), "model", batch)[1],
+        "CPU, ring, aDFA": _ring_step,
     }
     timed: dict[str, Curve] = {}
     for name, step in steps.items():
-        print(f"timing {name}", file=sys.stderr)
+        log.info(f"timing {name}")
         step(sizes[0], batch)()  # compiles
         timed[name] = {n: _seconds(step(n, batch), 3 if request.full else 1) / batch for n in sizes}
     boards = {name: {n: estimate(_paper(n), name, batch) for n in sizes} for name in BOARDS}
@@ -77,15 +74,12 @@ def fig5c(request: Request) -> Result:
     return Result(values, _page(batch, timed, estimated, crossovers, parts))
 
 
-def estimate(settings: Settings, board: str, batch: int) -> OnBoard:
-    """One step of 28 rows, as `lightloop verify` would profile it."""
-    loop = loop_of(assumed(settings, BOARDS[board]), BOARDS[board])
-    counter = CycleCounter(BOARDS[board], Calibration(loop.delay * loop.hold))
-    trainer, step = _ring_step(settings, counter, batch)
-    counter.usage.clear()
-    step()
-    weights = sum(trainer.parameters[name].weights.size for name in trainer.network.trained())
-    return OnBoard(Profile(counter.board, counter.usage, batch, weights, 0).values(), trainer.part)
+def estimate(choices: Choices, board: str, batch: int) -> OnBoard:
+    """Count one step of 28 rows by formula, as `lightloop verify` would profile it."""
+    bench = built_for(complete(choices, Needs(choices["nodes"]), BOARDS[board]))
+    with on_nominal_bench(choices, CycleCounter(BOARDS[board], bench)) as (_, network, counter):
+        trainer, profile = profile_step(network, counter, batch)
+    return OnBoard(replace(profile, host_seconds=0).values(), trainer.part)
 
 
 def crossover(board: Curve, cpu: Curve) -> int | None:
@@ -99,26 +93,21 @@ def crossover(board: Curve, cpu: Curve) -> int | None:
     return leads[0][0]
 
 
-def _paper(nodes: int) -> Settings:
-    return Settings(nodes=nodes, layers=1, rule="random", g="physical", feed="rows")
+def _paper(nodes: int) -> Choices:
+    return {"nodes": nodes, "layers": 1, "rule": "random", "g": "physical"}
 
 
-def _ring_step(
-    settings: Settings, device: str | Device, batch: int
-) -> tuple[Trainer, Callable[[], object]]:
-    settings, opened = connect(settings, device)
-    network = build_network(settings, opened.board, _SIDE, _SIDE, _CLASSES, 1.0)
-    trainer = Trainer(network, network.initial_parameters(), opened, batch)
-    random = np.random.default_rng(0)
-    inputs = opened.quantise(random.uniform(-1, 1, (batch, _SIDE, _SIDE)), 100)
-    labels = random.integers(_CLASSES, size=batch)
-    return trainer, partial(trainer.train, inputs, labels, 1, _RATE, 0.0)
+def _ring_step(nodes: int, batch: int) -> Callable[[], object]:
+    with on_nominal_bench(_paper(nodes), "model") as (_, network, model):
+        return random_step(network, model, batch)[1]
 
 
 def _matrix_step(rule: str, nodes: int, batch: int) -> Callable[[], None]:
     """As the paper's CPU does it: the ring is a matrix like any other, and costs N squared."""
-    settings = FloatSettings(network="reservoir", nodes=nodes, layers=1, rule=rule).chosen()
-    plan, random = Plan(settings, (_SIDE, _SIDE, 1), _CLASSES), np.random.default_rng(0)
+    settings = FloatSettings.resolve(
+        {"network": "reservoir", "nodes": nodes, "layers": 1, "rule": rule}
+    )
+    plan, random = Blueprint(settings, (_SIDE, _SIDE, 1), _CLASSES), np.random.default_rng(0)
     # The time does not depend on the values, and drawing them would triple the memory.
     fixed = {name: np.full(shape, 0.5 / nodes, np.float32) for name, shape in plan.shapes().items()}
     trained = {name: Parameter.starting_at(fixed.pop(name)) for name in (*plan.learning, "readout")}
@@ -127,8 +116,7 @@ def _matrix_step(rule: str, nodes: int, batch: int) -> Callable[[], None]:
     labels = random.integers(_CLASSES, size=batch)
 
     def step() -> None:
-        error = softmax(stack.forward(inputs, f).T)
-        error[np.arange(batch), labels] -= 1
+        error = output_errors(softmax(stack.forward(inputs, f).T), labels)
         stack.learn(error.T, slope, Update(labels, 1, _RATE, random), 0.0)
 
     return step

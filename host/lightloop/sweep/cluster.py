@@ -2,7 +2,6 @@
 
 # mypy: allow-untyped-calls
 
-import logging
 from collections.abc import Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
@@ -11,6 +10,7 @@ from functools import partial
 import dask
 from distributed import Client, KilledWorker, as_completed
 
+from lightloop.base.messages import log
 from lightloop.data.sets import Dataset
 from lightloop.errors import DeviceError
 from lightloop.sweep.trial import Job, Trial
@@ -42,7 +42,7 @@ def on_cluster(data: Dataset, address: str) -> Iterator[Workers]:
 
     with client, dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 TB"}):
         if not client.nthreads():
-            logging.getLogger("lightloop").warning(f"waiting for a worker to join {address}")
+            log.warning(f"waiting for a worker to join {address}")
         # A task, since scattered data would be lost with the workers that hold it.
         held = client.submit(partial(Dataset, *data), pure=False)
         yield run

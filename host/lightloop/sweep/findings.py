@@ -10,7 +10,7 @@ from functools import cached_property
 from itertools import accumulate
 from typing import Any
 
-from lightloop.sweep.ledger import key
+from lightloop.base.files import key
 from lightloop.sweep.space import Point
 from lightloop.sweep.trial import Trial
 

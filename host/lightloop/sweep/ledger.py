@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from lightloop.base.arrays import sha256
-from lightloop.base.files import write_json
+from lightloop.base.files import Results, write_json
 from lightloop.data.sets import Dataset
 from lightloop.errors import InputError
 from lightloop.sweep.space import Point
@@ -25,10 +25,10 @@ _VERSION = "the Lightloop version"
 
 
 class Ledger:
-    """Refuses a folder that holds other files, or trials that shared something else."""
+    """Keeps finished trials. It refuses a folder of other files, or of another sweep's trials."""
 
     def __init__(self, folder: Path, kind: str, keywords: dict[str, Any], data: Dataset) -> None:
-        self._folder, self._trials = folder, folder / "trials"
+        self._folder, self._trials = folder, Results(folder / "trials")
         self._shared = shared = {
             _VERSION: version("lightloop"),
             "the kind of network": kind,
@@ -39,29 +39,25 @@ class Ledger:
             shared["g_function"] = f"the curve {_digest(own_g(np.linspace(-4, 4)).round(6))}"
         if folder.exists() and (folder.is_file() or any(folder.iterdir())):
             self._recorded()
-        if any(self._trials.glob("*.json")):
+        if any(folder.glob("trials/*.json")):
             self._require_same()
         else:
             folder.mkdir(parents=True, exist_ok=True)
             write_json(folder / RECORD, shared)
-            self._trials.mkdir(exist_ok=True)
 
     def find(self, point: Point) -> Trial | None:
         try:
-            saved = json.loads(self._path(point).read_bytes())
+            saved = self._trials.find(point)
             history = [Epoch(**epoch) for epoch in saved["history"]]
             return Trial(**saved | {"point": point, "history": history})
-        except (FileNotFoundError, KeyError, TypeError, ValueError):
-            return None  # a damaged trial is trained again
+        except (KeyError, TypeError):
+            return None  # a missing or damaged trial is trained again
 
     def keep(self, trial: Trial) -> None:
         """A failure is not kept, so the next run of the sweep tries it again."""
         if not trial.error:
             self._require_same()  # another sweep can take a folder that has no trial yet
-            write_json(self._path(trial.point), asdict(trial))
-
-    def _path(self, point: Point) -> Path:
-        return self._trials / f"{hashlib.sha256(key(point).encode()).hexdigest()[:16]}.json"
+            self._trials.keep(trial.point, asdict(trial))
 
     def _recorded(self) -> dict[str, Any]:
         try:
@@ -86,12 +82,8 @@ class Ledger:
                 )
 
 
-def key(point: Point) -> str:
-    return json.dumps(point, sort_keys=True)
-
-
 def _digest(data: Any) -> str:
-    """Of arrays, and of lists of them, such as sequences of unequal length."""
+    """Hash an array, or a list of them, such as sequences of unequal length."""
     if isinstance(data, list | tuple) and len(data) and not np.isscalar(data[0]):
         parts = [_digest(each) for each in data]
     else:
@@ -102,7 +94,7 @@ def _digest(data: Any) -> str:
 
 
 def _name(value: Any) -> str:
-    """Of a path, a callback or an open device."""
+    """Name a path, a callback or an open device, which JSON cannot hold."""
     if isinstance(value, os.PathLike):
         return str(value)
     return str(getattr(value, "__qualname__", type(value).__qualname__))

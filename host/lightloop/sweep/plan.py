@@ -38,7 +38,7 @@ class Plan:
         self.has_own_physics = any("transform_function" in each for each in (self.keywords, *grids))
         first = next(extremes(self.axes, {}))
         self.estimator = estimator_for(self.keywords | first, data)
-        self.rules = self.estimator.settings_type.rules()
+        self.specs = self.estimator.settings_type.specs()
         ranged = any(isinstance(axis, Between) for axis in self.axes.values())
         self.swarm = swarm or (Swarm() if ranged and len(grids) == 1 else None)
         if self.swarm is None:
@@ -49,36 +49,35 @@ class Plan:
         self._reader = self.estimator(progress=False, **self.keywords | self.points[0])
 
     def read(self, data: Source | Dataset, limit: int | None, target: str | None) -> Dataset:
-        """The data. A benchmark brings settings with it, which become keywords."""
+        """Read the data. A benchmark brings settings with it, which become keywords."""
         if isinstance(data, Dataset):
             if limit is not None or target is not None:
                 raise InputError("limit and target apply to data that is read; leave them out")
             return data
-        before = vars(self._reader.settings)
-        arrays, after = self._reader.read(data, limit, target), vars(self._reader.settings)
-        self.keywords |= {name: value for name, value in after.items() if value != before[name]}
+        before = self._reader.get_params()
+        arrays = self._reader.read(data, limit, target)
+        self.keywords |= {n: v for n, v in self._reader.get_params().items() if n not in before}
         return arrays
 
     def checked(self, point: Point) -> Point:
-        """The point with plain values, as the settings hold them."""
+        """Refuse a point that its estimator would refuse. Returns it with plain values."""
         given = self.keywords | point
         if estimator_for(given, self._data) is not self.estimator:
             raise InputError("these settings span two kinds of network; sweep each on its own")
-        names = [name for name in given if name in self.rules or name in point]
-        settings = self.estimator.settings_type.named({name: given[name] for name in names})
-        if not settings.validation:
+        names = [name for name in given if name in self.specs or name in point]
+        settings = self.estimator.settings_type.checked({name: given[name] for name in names})
+        if settings.get("validation") == 0:
             raise InputError("a sweep ranks by held-out data; set validation above 0")
         for name in point.keys() & FUNCTIONS:
             if not isinstance(point[name], str):
                 raise InputError(f"a table must name each {name}; vary it as MODULE:FUNCTION")
             imported(point[name])
         take_function(dict(point))
-        # Settings forget a function.
-        return point | {name: getattr(settings, name) for name in point.keys() - FUNCTIONS}
+        return {name: _as_cell(value, settings.get(name)) for name, value in point.items()}
 
     def config(self, point: Point) -> dict[str, Any]:
-        """For `lightloop train --config`, which asks for a function that JSON cannot name."""
-        config = {name: value for name, value in self.keywords.items() if name in self.rules}
+        """The point's settings for `train --config`, without any function that has no name."""
+        config = {name: value for name, value in self.keywords.items() if name in self.specs}
         for name, unnamed in FUNCTIONS.items():
             if callable(config.get(name)):
                 del config[name]
@@ -88,9 +87,16 @@ class Plan:
     def _plan_swarm(self, swarm: Swarm, grids: int) -> None:
         if grids > 1 or set(self.axes) == {"seed"} or isinstance(self.axes.get("seed"), Between):
             raise InputError("a swarm searches one set of settings, and takes seeds as a list")
-        self.points = [self.checked(point) for point in extremes(self.axes, self.rules)]
+        self.points = [self.checked(point) for point in extremes(self.axes, self.specs)]
         for name, axis in self.axes.items():
             if isinstance(axis, list):
                 axis[:] = [self.checked(self.points[0] | {name: value})[name] for value in axis]
         self.seeds = grid([{"seed": self.axes.pop("seed")} if "seed" in self.axes else {}])
         require_few(swarm.particles * swarm.generations * len(self.seeds))
+
+
+def _as_cell(given: Any, checked: Any) -> Any:
+    """A table's cell holds one value, so a list of numbers is kept as text."""
+    if not isinstance(checked, tuple):
+        return checked
+    return given if isinstance(given, str) else ",".join(map(str, checked))

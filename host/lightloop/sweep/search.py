@@ -1,20 +1,20 @@
 """A sweep from start to finish."""
 
 import math
-import sys
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from functools import partial
-from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any
 
 from lightloop.base.arrays import Array
-from lightloop.base.files import Source, replacing, write_json
+from lightloop.base.files import Source, key, replacing, write_json
+from lightloop.base.messages import log
 from lightloop.data.sets import Dataset
+from lightloop.device.interface import declared
 from lightloop.errors import InputError, LightloopError, needs_extra
 from lightloop.sweep.findings import Candidate, Findings, described, shown
-from lightloop.sweep.ledger import Ledger, key
+from lightloop.sweep.ledger import Ledger
 from lightloop.sweep.plan import Plan, Vary
 from lightloop.sweep.plot import draw_findings
 from lightloop.sweep.space import Point, Swarm, dimensions, point_at
@@ -23,7 +23,6 @@ from lightloop.sweep.workers import Workers, in_turn, on_processes
 
 TABLE, PLOT, BEST = "table.csv", "sweep.png", "best.json"
 
-_SIMULATED = ("model", "ideal", "rtl")
 _MOST_WORKERS = 1024
 
 Opener = Callable[[Dataset], AbstractContextManager[Workers]]
@@ -84,7 +83,7 @@ class _Search(ExitStack):
         self._workers: Workers | None = None
 
     def train(self, points: Sequence[Point]) -> list[Trial]:
-        """One generation."""
+        """Train what is missing of one generation, and return all its trials."""
         plan, known, jobs = self._plan, self._known, []
         for name, point in {key(point): point for point in points}.items():
             if trial := known.get(name) or self._ledger.find(point):
@@ -102,7 +101,7 @@ class _Search(ExitStack):
 
     def costs(self, places: Array) -> list[float]:
         plan, seeds = self._plan, self._plan.seeds
-        points = [point_at(plan.axes, place, plan.rules) for place in places]
+        points = [point_at(plan.axes, place, plan.specs) for place in places]
         trials = iter(self.train([point | seed for point in points for seed in seeds]))
         found = [Candidate(point, [next(trials) for _ in seeds]) for point in points]
         if len(self.generations) == 1 and all(each.failed for each in found):
@@ -114,18 +113,14 @@ class _Search(ExitStack):
             generation = f"generation {len(self.generations) + 1}, " if self._plan.swarm else ""
             figures = (f"validation {n} {shown(n, v)}" for n, v in trial.validation.items())
             outcome = next(figures, f"failed: {trial.error}")
-            print(f"{generation}{count}: {described(trial.point)}: {outcome}", file=sys.stderr)
+            log.info(f"{generation}{count}: {described(trial.point)}: {outcome}")
 
 
 def _opener(plan: Plan, workers: int | None, cluster: str | None) -> Opener:
     device = plan.keywords.get("device", "model")
     if workers is not None and workers not in range(1, _MOST_WORKERS + 1):
         raise InputError(f"workers must be from 1 to {_MOST_WORKERS}, not {workers!r}")
-    if isinstance(device, str):
-        known = entry_points(group="lightloop.devices").names
-        if device.partition(":")[0] not in known:
-            raise InputError(f"unknown device {device!r}; choose from {', '.join(sorted(known))}")
-    if device not in _SIMULATED:
+    if not (isinstance(device, str) and declared(device).simulated):
         if cluster or (workers or 1) > 1:
             raise InputError("this device takes one trial at a time; leave out workers and cluster")
         return in_turn

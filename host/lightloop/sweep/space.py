@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
-from lightloop.base.fields import Rule, Ruled, ruled
+from lightloop.base.fields import Fields, Spec, explained, setting
 from lightloop.errors import InputError
 
 MAX_TRIALS = 100_000
@@ -44,11 +44,14 @@ class Between:
         return float(low * (high / low) ** share if self.log else low + (high - low) * share)
 
 
+@explained
 @dataclass(frozen=True)
-class Swarm(Ruled):
-    particles: int = ruled(16, "points in each generation", 2, 4096)
-    generations: int = ruled(10, "moves of the swarm, its start included", 1, 10_000)
-    seed: int = ruled(0, "fixes where the swarm starts and how it moves", 0, 2**32 - 1)
+class Swarm(Fields):
+    """The size of a particle swarm's search."""
+
+    particles: int = setting(16, "points in each generation", 2, 4096)
+    generations: int = setting(10, "moves of the swarm, its start included", 1, 10_000)
+    seed: int = setting(0, "fixes where the swarm starts and how it moves", 0, 2**32 - 1)
 
 
 Axis = Between | list[Any]
@@ -93,15 +96,15 @@ def dimensions(axes: Axes) -> int:
     return sum(axis.count or 1 if isinstance(axis, Between) else 1 for axis in axes.values())
 
 
-def point_at(axes: Axes, shares: Iterable[float], rules: Mapping[str, Rule]) -> Point:
+def point_at(axes: Axes, shares: Iterable[float], specs: Mapping[str, Spec]) -> Point:
     """The settings at a place in the unit cube."""
     each = iter(shares)
-    return {name: _value(axis, each, rules.get(name)) for name, axis in axes.items()}
+    return {name: _value(axis, each, specs.get(name)) for name, axis in axes.items()}
 
 
-def extremes(axes: Axes, rules: Mapping[str, Rule]) -> Iterator[Point]:
+def extremes(axes: Axes, specs: Mapping[str, Spec]) -> Iterator[Point]:
     """Every setting at its first value, and then at its last."""
-    return (point_at(axes, itertools.repeat(share), rules) for share in (0, 1))
+    return (point_at(axes, itertools.repeat(share), specs) for share in (0, 1))
 
 
 def _listed(name: str, axis: Axis) -> list[Any]:
@@ -110,12 +113,12 @@ def _listed(name: str, axis: Axis) -> list[Any]:
     return axis
 
 
-def _value(axis: Axis, shares: Iterator[float], rule: Rule | None) -> Any:
+def _value(axis: Axis, shares: Iterator[float], spec: Spec | None) -> Any:
     if not isinstance(axis, Between):
         return axis[min(int(next(shares) * len(axis)), len(axis) - 1)]
     if axis.count:
         return ",".join(str(_rounded(axis, next(shares))) for _ in range(axis.count))
-    whole = rule is not None and rule.kind is int
+    whole = spec is not None and spec.kind is int
     return round(axis.at(next(shares))) if whole else _rounded(axis, next(shares))
 
 

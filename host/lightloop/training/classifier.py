@@ -14,16 +14,16 @@ from lightloop.base.checks import (
     require_same_kind,
 )
 from lightloop.data.scaling import as_grids
-from lightloop.settings import S
 from lightloop.training.estimator import Estimator, Examples
 from lightloop.training.losses import softmax
+from lightloop.training.runs import S
 
 #: The kinds that train on cross-entropy. The others' scores are not log-probabilities.
 _PROBABILISTIC = ("reservoir", "float")
 
 
 class Classifier(Estimator[S]):
-    """Its examples are grids, and each one's index among the classes."""
+    """The base of the classifiers. They train on grids, and on the indices of their classes."""
 
     _estimator_type = "classifier"
 
@@ -38,7 +38,7 @@ class Classifier(Estimator[S]):
         return self._scores(as_grids(samples))
 
     def decision_function(self, x: ArrayLike) -> Array:
-        """`scores`; or for two classes, the second's lead over the first."""
+        """The `scores`; or for two classes, the second's lead over the first."""
         scores = self.scores(x)
         return scores[:, 1] - scores[:, 0] if len(self.run.classes) == 2 else scores
 

@@ -4,7 +4,7 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
-from lightloop.base.files import replacing
+from lightloop.base.reports import drawing
 from lightloop.training.runs import CURVE, Epoch, Run
 
 _TITLE = ("network", "nodes", "layers", "rule")
@@ -12,8 +12,6 @@ _TITLE = ("network", "nodes", "layers", "rule")
 
 def draw_curve(folder: Path, run: Run[Any]) -> None:
     """A panel for the loss, one for the error, and one for each measure."""
-    # Matplotlib takes seconds to import on a board, and prediction does not need it.
-    from matplotlib.figure import Figure
     from matplotlib.ticker import MaxNLocator
 
     panels: dict[str, dict[str, dict[int, float]]] = defaultdict(lambda: defaultdict(dict))
@@ -21,20 +19,20 @@ def draw_curve(folder: Path, run: Run[Any]) -> None:
         for name, value in _plotted(epoch).items():
             panel, _, line = name.partition("/")
             panels[panel][line][number] = value
-    figure = Figure(figsize=(4.5 * max(len(panels), 1), 3.6), constrained_layout=True)
-    settings = vars(run.settings)
-    figure.suptitle(", ".join(f"{name}: {settings[name]}" for name in _TITLE if name in settings))
-    for place, (panel, lines) in enumerate(panels.items(), 1):
-        axes = figure.add_subplot(1, len(panels), place, xlabel="epoch", ylabel=panel)
-        for line, points in lines.items():
-            axes.plot(list(points), list(points.values()), ".-", label=line)
-        if any(lines):
-            axes.legend()
-        axes.set_ylim(bottom=min(axes.dataLim.ymin * 1.05, 0))
-        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-        axes.grid(alpha=0.3)
-    with replacing(folder / CURVE) as file:
-        figure.savefig(file, format="png", dpi=120)
+    with drawing(folder / CURVE, 4.5 * max(len(panels), 1), 3.6) as figure:
+        settings = vars(run.settings)
+        figure.suptitle(
+            ", ".join(f"{name}: {settings[name]}" for name in _TITLE if name in settings)
+        )
+        for place, (panel, lines) in enumerate(panels.items(), 1):
+            axes = figure.add_subplot(1, len(panels), place, xlabel="epoch", ylabel=panel)
+            for line, points in lines.items():
+                axes.plot(list(points), list(points.values()), ".-", label=line)
+            if any(lines):
+                axes.legend()
+            axes.set_ylim(bottom=min(axes.dataLim.ymin * 1.05, 0))
+            axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+            axes.grid(alpha=0.3)
 
 
 def _plotted(epoch: Epoch) -> dict[str, float]:

@@ -5,17 +5,17 @@ random state to go on exactly as the run would have.
 """
 
 import math
-import sys
 import time
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import replace
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 from tqdm import tqdm
 
 from lightloop.base.arrays import Array
-from lightloop.settings import S, Schedule
+from lightloop.base.fields import Choices
+from lightloop.base.messages import log
+from lightloop.settings import Schedule
 from lightloop.training.losses import Figures
 from lightloop.training.runs import Epoch
 
@@ -42,7 +42,6 @@ def train_epochs(
 
     `step` gives a batch's `loss` and any other means. `assess` follows each epoch, untimed.
     """
-    assert settings.rate is not None
     batch = min(settings.batch, len(samples))
     batches = math.ceil(len(samples) / batch)
     updates = settings.epochs * batches
@@ -70,7 +69,7 @@ def train_epochs(
             summary = f"{title} {epoch + 1}/{settings.epochs}: {describe(result)}"
             bar.set_description_str(summary)
             if progress and bar.disable:
-                print(summary, file=sys.stderr)
+                log.info(summary)
             yield result
 
 
@@ -80,11 +79,11 @@ def as_epoch(figures: Figures, images_per_second: float) -> Epoch:
     return Epoch(rest.pop("loss"), images_per_second, *accuracies, rest)
 
 
-def suit_count(settings: S, count: int, chosen: Mapping[str, Any]) -> S:
-    """A small set gets about ten batches an epoch, unless its schedule was `chosen`."""
-    if chosen.keys() & {"batch", "epochs"}:
-        return settings
-    return replace(settings, batch=min(settings.batch, 8 * max(count // 80, 1)))
+def suit_count(choices: Choices, count: int) -> Choices:
+    """Give a small set about ten batches an epoch, unless its schedule was chosen."""
+    if choices.keys() & {"batch", "epochs"}:
+        return choices
+    return choices | {"batch": min(Schedule.batch, 8 * max(count // 80, 1))}
 
 
 def split_validation(count: int, settings: Schedule) -> list[Array]:

@@ -1,23 +1,22 @@
 """What every kind of network does for its user: fit, resume, save and load."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import asdict
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 from numpy.typing import ArrayLike
 
 from lightloop.base.arrays import Array, sha256
+from lightloop.base.fields import Choices
 from lightloop.base.files import Source
-from lightloop.calibration.session import Bench
+from lightloop.calibration.session import BENCH, State, take_session
 from lightloop.data.sets import Dataset, load
-from lightloop.device.interface import Device, OpticsKeys
+from lightloop.device.interface import Device
 from lightloop.errors import InputError
-from lightloop.settings import L, S
 from lightloop.training.curve import draw_curve
 from lightloop.training.params import Params
-from lightloop.training.runs import Epoch, Run, read_run, require_vacant, write_run
+from lightloop.training.runs import Epoch, Run, S, read_run, require_vacant, run_record, write_run
 
 E = TypeVar("E", bound="Estimator[Any]")
 
@@ -35,10 +34,10 @@ class Examples(NamedTuple):
 
 
 class Estimator(Params, ABC, Generic[S]):
-    """The keywords are the fields of `settings_type`. `progress` reports on standard error.
+    """The base of every network that users fit, save and load.
 
-    After `fit` or `load`, `run` holds the weights, the history and the settings as chosen;
-    `notes` is any JSON to save with them.
+    After `fit` or `load`, `run` holds the weights, the history, and the settings as given and as
+    chosen. `notes` is any JSON to save with them.
     """
 
     kind: ClassVar[str]
@@ -47,10 +46,9 @@ class Estimator(Params, ABC, Generic[S]):
     layout: ClassVar[tuple[str, ...]]
 
     def __init__(self, *, progress: bool = True, **settings: Any) -> None:
-        self.settings = self.settings_type.named(settings)
         self.progress = progress
         self.notes: dict[str, Any] = {}
-        self._given = {name: value for name, value in settings.items() if value is not None}
+        self._given = self.settings_type.checked(settings)
         self._run: Run[S] | None = None
 
     @classmethod
@@ -59,7 +57,7 @@ class Estimator(Params, ABC, Generic[S]):
         """Whether these options of a command, and this name or path of data, mean this kind."""
 
     def read(self, source: Source, limit: int | None = None, target: str | None = None) -> Dataset:
-        """What `--data`, `--limit` and `--target` stand for."""
+        """Read a data set as `lightloop train` does with `--data`, `--limit` and `--target`."""
         return load(source, limit, target)
 
     @abstractmethod
@@ -67,14 +65,15 @@ class Estimator(Params, ABC, Generic[S]):
 
     @abstractmethod
     def evaluate(self, x: ArrayLike, y: ArrayLike) -> dict[str, float]:
-        """The figures that a command reports, the main one first."""
+        """Score the network on labelled data. Returns figures by name, the main one first."""
 
     @abstractmethod
     def validation(self) -> dict[str, float | None]:
         """The main figure of `evaluate`, on the data that training held out."""
 
     @abstractmethod
-    def _examples(self, x: ArrayLike, y: ArrayLike) -> Examples: ...
+    def _examples(self, x: ArrayLike, y: ArrayLike) -> Examples:
+        """Check the training data, and bring it into the form that `_epochs` takes."""
 
     @abstractmethod
     def _start(self, examples: Examples) -> None:
@@ -108,7 +107,8 @@ class Estimator(Params, ABC, Generic[S]):
             self._run = earlier
             self.close()
             raise
-        self.run.data_sha256, self.run.notes = examples.digest, self.notes
+        run = self.run
+        run.data_sha256, run.notes, run.given = examples.digest, self.notes, self._given
         self._checkpoint(out)
         return self._train(examples, out)
 
@@ -116,9 +116,9 @@ class Estimator(Params, ABC, Generic[S]):
         """Finish the run in `out` on the same data, with the settings that it was started with."""
         run = self._read_own(out)
         for name, value in self._given.items():
-            saved = getattr(run.settings, name)
+            saved = run.settings.as_json().get(name, value)
             measured = name in ("gain", "delay") and run.bench and run.bench.get("record")
-            if value != saved and not measured:
+            if value not in (saved, run.given.get(name)) and not measured:
                 raise InputError(f"the run in {out} has {name} {saved}, not {value}; leave it out")
         examples = self._examples(x, y)
         if examples.digest != run.data_sha256:
@@ -128,21 +128,23 @@ class Estimator(Params, ABC, Generic[S]):
         return self._train(examples, out)
 
     def save(self, folder: Source, *, overwrite: bool = False) -> None:
+        """Write the run to a folder, which `load` and `lightloop predict` read."""
         require_vacant(Path(folder), overwrite)
         write_run(Path(folder), self.run)
         draw_curve(Path(folder), self.run)
 
     @classmethod
-    def load(cls: type[E], folder: Source, device: str | Device | None = None, **bench: Any) -> E:
-        """A saved run. `bench` changes settings that leave its shape alone, such as `loop`."""
+    def load(cls: type[E], folder: Source, device: str | Device | None = None, **changes: Any) -> E:
+        """Open a saved run. `changes` are keywords that leave its shape alone, such as `loop`."""
         run = cls._read_own(folder)
         if device is not None:
-            bench["device"] = device
-        net = cls(**asdict(run.settings) | bench)
+            changes["device"] = device
+        net, saved = cls(**run.given | changes), run.settings.chosen()
+        changed = {n: v for n, v in net._given.items() if n in changes or v != run.given.get(n)}
         for name in cls.layout:
-            if (saved := getattr(run.settings, name)) != getattr(net.settings, name):
-                raise InputError(f"the saved weights need {name} {saved}; leave it out")
-        run.settings = net.settings
+            if changed.get(name, saved.get(name)) != saved.get(name):
+                raise InputError(f"the saved weights need {name} {saved.get(name)}; leave it out")
+        run.settings, run.given = type(run.settings).of(saved | changed), net._given
         net._run, net.notes = run, run.notes
         return net
 
@@ -157,13 +159,12 @@ class Estimator(Params, ABC, Generic[S]):
 
     @classmethod
     def _read_own(cls, folder: Source) -> Run[S]:
-        run = read_run(Path(folder))
-        if run.kind != cls.kind:
+        if (kind := run_record(Path(folder)).get("kind")) != cls.kind:
             raise InputError(
-                f"the run in {folder} is a {run.kind} run, not a {cls.kind} one; "
+                f"the run in {folder} is a {kind} run, not a {cls.kind} one; "
                 "open it with lightloop.load_run"
             )
-        return run
+        return read_run(Path(folder), cls.settings_type)
 
     def _take_over(self, run: Run[S]) -> None:
         self._run, self.notes = run, run.notes
@@ -185,61 +186,39 @@ class Estimator(Params, ABC, Generic[S]):
             write_run(Path(out), self.run)
 
 
-class OnDevice(Estimator[L]):
-    """An estimator that streams through the delay loop.
+class OnDevice(Estimator[S]):
+    """An estimator that streams through the delay loop. It also takes the keywords of `BENCH`."""
 
-    `device` is a name, or an open `Device` that stays the caller's to close. `optics` sets the
-    modelled bench: a TOML file, or its keys. `calibration` names a record to apply. `set_bias`
-    moves the modulator's bias supply to a level from 0 to 1.
-    """
-
-    def __init__(
-        self,
-        *,
-        device: str | Device = "model",
-        progress: bool = True,
-        optics: Source | OpticsKeys | None = None,
-        calibration: Source | None = None,
-        set_bias: Callable[[float], object] | None = None,
-        **settings: Any,
-    ) -> None:
-        super().__init__(progress=progress, **settings)
-        self.device = device
-        self._bench = Bench(optics, calibration, set_bias, progress)
-        self._connected: Device | None = None
+    def __init__(self, *, progress: bool = True, **keywords: Any) -> None:
+        self.device = keywords.get("device", BENCH["device"].default)
+        self._session = take_session(keywords, progress)
+        super().__init__(progress=progress, **keywords)
 
     def close(self) -> None:
-        connected, self._connected = self._connected, None
-        if connected is not None and isinstance(self.device, str):
-            connected.close()
+        self._session.close()
 
-    def _connect(self, settings: L, free_nodes: bool = False) -> tuple[L, Device]:
-        """For a new run: the device, and the settings with every choice about the loop made.
-
-        With `free_nodes`, a measured fibre may change a node count that the user left open.
-        """
-        free_nodes &= "nodes" not in self._given
-        settings, self._connected = self._bench.connect(settings, self.device, None, free_nodes)
-        return settings, self._connected
+    @abstractmethod
+    def _resolve(self, choices: Choices, saved: State | None = None) -> S:
+        """Open the session, and make the choices that depend on the bench."""
 
     def _device(self) -> Device:
-        """The device of `run`, opened if it is not open."""
-        run = self.run
-        if self._connected is None:
-            run.settings, self._connected = self._bench.connect(
-                run.settings, self.device, run.bench, False
-            )
-        if self._connected.physics != run.physics:
-            raise InputError(
-                f"these weights were trained through the {run.physics}, and this device is the "
-                f"{self._connected.physics}; give the device that they were trained on"
-            )
-        return self._connected
+        """The device of `run`, which is opened if it is not open."""
+        run, session = self.run, self._session
+        if not session.is_open:
+            with session.closed_on_failure():
+                settings = self._resolve(run.settings.chosen(), run.bench)
+                if session.device.physics != run.physics:
+                    raise InputError(
+                        f"these weights were trained through the {run.physics}, and this device is "
+                        f"the {session.device.physics}; give the device that they were trained on"
+                    )
+                run.settings = settings
+        return session.device
 
-    def _take_over(self, run: Run[L]) -> None:
+    def _take_over(self, run: Run[S]) -> None:
         super()._take_over(run)
-        self._bench.resume(run.bench, self.device)
+        self._session.resume(run.bench)
 
     def _checkpoint(self, out: Source | None) -> None:
-        self.run.bench = self._bench.state()
+        self.run.bench = self._session.state()
         super()._checkpoint(out)

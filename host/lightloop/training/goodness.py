@@ -1,4 +1,4 @@
-"""The local losses, and the labels that positive and negative samples carry.
+"""Forward-Forward's local losses, and the labels that positive and negative samples carry.
 
 A sample's goodness is the mean square of a layer's activity. Each loss takes goodness with the
 shape (groups of units, samples), and gives its own slope with respect to that.
@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lightloop.base.arrays import Array
-from lightloop.training.losses import Figures, classified, softmax
+from lightloop.training.losses import Figures, classified, output_errors, softmax
 
 
 class Judgement(NamedTuple):
@@ -33,9 +33,8 @@ def by_difference(goodness: Array, sharpness: float) -> Judgement:
 def by_class(goodness: Array, labels: Array, sharpness: float) -> Judgement:
     """Each class has a group of units, which should be above the others. No label is embedded."""
     probabilities = softmax(sharpness * goodness.T)
-    figures = classified(probabilities, labels)
-    probabilities[np.arange(len(labels)), labels] -= 1
-    return Judgement(figures, sharpness * probabilities.T)
+    slopes = sharpness * output_errors(probabilities, labels).T
+    return Judgement(classified(probabilities, labels), slopes)
 
 
 def paired_labels(labels: Array, classes: int, random: np.random.Generator) -> Array:

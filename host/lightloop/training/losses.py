@@ -14,6 +14,13 @@ def softmax(scores: Array) -> Array:
     return powers
 
 
+def output_errors(probabilities: Array, labels: Array) -> Array:
+    """The cross-entropy's gradient in the scores: the softmax less the one-hot label."""
+    errors: Array = probabilities.copy(order="K")
+    errors[np.arange(len(labels)), labels] -= 1
+    return errors
+
+
 def classified(probabilities: Array, labels: Array) -> Figures:
     """A batch's cross-entropy and accuracy."""
     own = probabilities[np.arange(len(labels)), labels]

@@ -1,11 +1,16 @@
 """AdamW, in float32 arithmetic that rounds alike in NumPy and in a compiled loop."""
 
+import math
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import cache
+from importlib.metadata import entry_points
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from lightloop.base.arrays import Array
+from lightloop.base.arrays import Array, split
+from lightloop.errors import InputError
 
 MAX_WEIGHTS = 1 << 28  # with AdamW's moments, 3 GiB on the host
 
@@ -14,6 +19,7 @@ _KEEP_MEAN, _NEW_MEAN = np.float32(_MOMENTUM), np.float32(1 - _MOMENTUM)
 _KEEP_SQUARE, _NEW_SQUARE = np.float32(_SMOOTHING), np.float32(1 - _SMOOTHING)
 # Keeps the moments of an idle weight out of the subnormal range, where CPUs are slow.
 _TINY = np.float32(1e-16)
+_CACHED_ELEMENTS = 8192  # so that NumPy's temporaries stay in a Cortex-A9's cache
 
 
 @dataclass
@@ -52,3 +58,38 @@ def adamw(weight: Any, mean: Any, square: Any, sums: Any, c: Coefficients) -> tu
     mean = _KEEP_MEAN * mean + _NEW_MEAN * gradient
     square = _KEEP_SQUARE * square + _NEW_SQUARE * gradient * gradient
     return c.keep * weight - c.rate * mean / (np.sqrt(square) + c.epsilon), mean, square
+
+
+def update(parameter: Parameter, sums: Array, coefficients: Coefficients) -> float:
+    """Take an AdamW step in place, along a gradient's sums. Returns the largest |weight|."""
+    flat = (a.reshape(-1) for a in (parameter.weights, parameter.mean, parameter.square, sums))
+    return _quickest()(*flat, coefficients)
+
+
+def update_in_numpy(
+    weights: Array, mean: Array, square: Array, sums: Array, c: Coefficients
+) -> float:
+    peak = 0.0
+    for part in split(sums.size, _CACHED_ELEMENTS):
+        w, m, v = weights[part], mean[part], square[part]
+        w[:], m[:], v[:] = adamw(w, m, v, sums[part].astype(np.float32), c)
+        peak = max(peak, float(np.abs(w).max()))
+    return peak
+
+
+@cache
+def _quickest() -> Callable[..., float]:
+    """The compiled loop, which gives the same bits; or NumPy on a board, which has no compiler."""
+    try:
+        compiled: Callable[..., float] = entry_points(group="lightloop.optimisers")["adamw"].load()
+    except ModuleNotFoundError:
+        return update_in_numpy
+    return compiled
+
+
+def require_few_weights(shapes: Iterable[tuple[int, ...]]) -> None:
+    if (weights := sum(map(math.prod, shapes))) > MAX_WEIGHTS:
+        raise InputError(
+            f"this network has {weights:,} weights, and the most is {MAX_WEIGHTS:,}; "
+            "use fewer nodes, layers or steps"
+        )

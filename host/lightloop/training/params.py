@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping
 from copy import deepcopy
-from typing import Any, NoReturn, TypeVar
+from typing import Any, TypeVar
 
 from lightloop.base.arrays import Array
 from lightloop.base.checks import column_names
 from lightloop.device.interface import Device
-from lightloop.errors import InputError
+from lightloop.device.wrappers import portable
 from lightloop.training.runs import Run
 
 P = TypeVar("P", bound="Params")
@@ -102,27 +102,6 @@ def as_keywords(params: Mapping[str, Any]) -> str:
         return str(getattr(value, "__name__", None) or repr(value))
 
     return ", ".join(f"{name}={shown(value)}" for name, value in params.items())
-
-
-def portable(params: Mapping[str, Any]) -> dict[str, Any]:
-    """The keywords for a pickle."""
-    return {k: LeftBehind() if isinstance(v, Device) else v for k, v in params.items()}
-
-
-class LeftBehind(Device):
-    """Takes an open device's place in a pickle, so that the default is not used unnoticed."""
-
-    def __init__(self) -> None:
-        pass
-
-    def _refuse(self, *arguments: Any, **keywords: Any) -> NoReturn:
-        raise InputError(
-            "an open device stays behind when its network is pickled or sent to another process; "
-            "give the device again, give it by name, or use n_jobs=1"
-        )
-
-    allocate = run = _refuse
-    board = calibration = property(_refuse)
 
 
 def _built(cls: type[P], params: Mapping[str, Any]) -> P:

@@ -72,3 +72,36 @@ class Moments:
         residual = np.vstack([solution[:n], -np.eye(len(intercept)), intercept])
         squares = (residual * dsymm(1.0, self._products, residual)).sum(axis=0)
         return max(float(squares.mean()), 0.0) / self.count
+
+
+class Candidates:
+    """Ridge solutions at several strengths, to be judged on held-out samples."""
+
+    def __init__(self, solutions: Array) -> None:
+        self.solutions, self._side_by_side = solutions, np.hstack(list(solutions))
+        self._squares, self._count = np.zeros(len(solutions)), 0
+
+    def outputs(self, x: Array) -> Array:
+        """Every solution's outputs, with the shape (samples, strengths, outputs)."""
+        return linear(x, self._side_by_side).reshape(len(x), len(self.solutions), -1)
+
+    def judge(self, x: Array, y: Array) -> Array:
+        """Add the squared errors on these samples. Returns the `outputs`."""
+        outputs = self.outputs(x)
+        self._squares += np.square(outputs - y[:, None]).mean(axis=2).sum(axis=0)
+        self._count += len(x)
+        return outputs
+
+    @property
+    def errors(self) -> Array:
+        """Each solution's mean square error, over the samples that were judged."""
+        return self._squares / max(self._count, 1)
+
+    def best(self) -> int:
+        """The solution with the least error, which is a steadier guide than accuracy."""
+        return int(self._squares.argmin())
+
+
+def linear(x: Array, solution: Array) -> Array:
+    """Apply a solution, whose last row is the intercept."""
+    return np.asarray(x @ solution[:-1] + solution[-1])

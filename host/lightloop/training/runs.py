@@ -9,23 +9,25 @@ import re
 import secrets
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any, Generic
+from typing import Any, Generic, TypeVar
 from zipfile import ZipFile
 
 import numpy as np
 
 from lightloop.base.arrays import Array, sha256
-from lightloop.base.files import PARTIAL, replacing
+from lightloop.base.fields import Choices
+from lightloop.base.files import PARTIAL, replacing, write_json
 from lightloop.data.readers.npz import read_npz
 from lightloop.data.scaling import Scaling
 from lightloop.device.interface import Device
 from lightloop.errors import InputError
-from lightloop.registry import KINDS, estimator_of
-from lightloop.settings import S
+from lightloop.settings import Schedule
 from lightloop.training.optimiser import Parameter
 
-FORMAT, VERSION = "lightloop-run", 1
+FORMAT, VERSION = "lightloop-run", 2
 RECORD, CURVE = "run.json", "curve.png"
+
+S = TypeVar("S", bound=Schedule)
 
 _ARCHIVE = re.compile(r"arrays-[0-9a-f]{8}\.npz")
 
@@ -55,6 +57,7 @@ class Run(Generic[S]):
     notes: dict[str, Any] = field(default_factory=dict)
     bench: dict[str, Any] | None = None  # its calibration, drift and clock, if it was not known
     physics: str = Device.physics
+    given: Choices = field(default_factory=dict)  # those of the settings that the user chose
 
     @property
     def weights_sha256(self) -> str:
@@ -96,7 +99,8 @@ def write_run(folder: Path, run: Run[Any]) -> None:
         "arrays": archive,
         "weights_sha256": run.weights_sha256,
         "data_sha256": run.data_sha256,
-        "settings": asdict(run.settings),
+        "given": run.given,
+        "settings": run.settings.as_json(),
         "input_shape": run.scaling.shape,
         "input_range": run.scaling.range,
         "notes": run.notes,
@@ -110,36 +114,39 @@ def write_run(folder: Path, run: Run[Any]) -> None:
         for name, array in arrays.items():
             with members.open(f"{name}.npy", "w", force_zip64=True) as member:
                 np.save(member, array, allow_pickle=False)
-    with replacing(folder / RECORD) as file:
-        file.write(json.dumps(record, indent=2).encode() + b"\n")
+    write_json(folder / RECORD, record)
     for path in folder.iterdir():
         if _is_ours(path) and path.name != archive:
             path.unlink()
     (folder / CURVE).unlink(missing_ok=True)  # it shows an earlier state
 
 
-def kind_of(folder: Path) -> str:
-    """Which kind of network the run is, if this release can read it."""
+def run_record(folder: Path) -> dict[str, Any]:
+    """The contents of a run's `run.json`, if this release can read its format."""
     if not is_run(folder):
         raise InputError(f"{folder} has no {RECORD}; give a folder that training wrote")
     record = _read_record(folder)
-    if record.get("version") != VERSION:
+    if record.get("version") not in range(1, VERSION + 1):
         raise InputError(
-            f"{folder} has run format {record.get('version')}, and this Lightloop reads format "
-            f"{VERSION}; use the release that wrote it"
+            f"{folder} has run format {record.get('version')}, and this Lightloop reads formats "
+            f"up to {VERSION}; use the release that wrote it"
         )
-    if not isinstance(kind := record.get("kind"), str) or kind not in KINDS:
-        raise InputError(f"the run in {folder} is damaged (its kind is {kind!r}); copy it again")
-    return kind
+    return record
 
 
-def read_run(folder: Path) -> Run[Any]:
-    kind, record = kind_of(folder), _read_record(folder)
+def read_run(folder: Path, settings_type: type[S]) -> Run[S]:
+    record = run_record(folder)
+
+    def checked(values: dict[str, Any]) -> Choices:
+        functions = [name for name, spec in settings_type.specs().items() if spec.kind is object]
+        return settings_type.checked(values | dict.fromkeys(functions))  # a run names no code
+
     try:
+        chosen = checked(record["settings"])
         arrays = read_npz(folder / Path(record["arrays"]).name)
         run = Run(
-            kind,
-            estimator_of(kind).settings_type.named(record["settings"]),
+            record["kind"],
+            settings_type.of(chosen),
             Scaling(
                 tuple(record["input_shape"]),
                 arrays["input_mean"],
@@ -160,6 +167,8 @@ def read_run(folder: Path) -> Run[Any]:
             dict(record["notes"]),
             record.get("bench") and dict(record["bench"]),
             record["physics"],
+            # Format 1 did not keep them apart, so all its settings count as given.
+            chosen if record["version"] == 1 else checked(record["given"]),
         )
         if run.weights_sha256 != record["weights_sha256"]:
             raise ValueError("its weights do not match their digest")

@@ -1,14 +1,14 @@
 """The function g that stands in for a nonlinearity's derivative, and how well it does."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from lightloop.base.fields import Ruled, ruled
+from lightloop.base.fields import Choices, Fields, setting
 from lightloop.base.imported import imported
 from lightloop.errors import InputError
 
@@ -39,7 +39,7 @@ _WAVES: dict[str, Function] = {
 
 @dataclass(frozen=True)
 class Fourier:
-    """c + sum over k of a_k sin kx + b_k cos kx. Its text is "c,a1,b1,a2,b2"."""
+    """c + sum over k of a_k sin kx + b_k cos kx, from c, a1, b1, a2, b2 and so on."""
 
     coefficients: tuple[float, ...]
 
@@ -59,17 +59,6 @@ class Fourier:
     def random(cls, seed: int) -> "Fourier":
         return cls.normalised(np.random.default_rng(seed).uniform(-1, 1, 2 * HARMONICS + 1))
 
-    @classmethod
-    def parse(cls, text: str) -> "Fourier":
-        try:
-            values = [float(word) for word in text.replace(",", " ").split()]
-        except ValueError as error:
-            raise InputError(f"g_series is not numbers ({error}); write it like 0,1,0.5") from error
-        return cls.normalised(values)
-
-    def __str__(self) -> str:
-        return ",".join(map(repr, self.coefficients))
-
     def __call__(self, x: NDArray[Any]) -> NDArray[Any]:
         total = np.full_like(x, self.coefficients[0], np.result_type(x, np.float32))
         for k, a, b in self._harmonics():
@@ -84,55 +73,51 @@ class Fourier:
         return zip(range(1, len(sines) + 1), sines, cosines, strict=True)
 
 
-@dataclass(frozen=True)
-class Surrogate(Ruled):
-    """The choice of g. Left alone, it is the true derivative.
+@dataclass(frozen=True, kw_only=True)
+class Surrogate(Fields):
+    """The choice of g
 
-    These settings forget `g_function`, and keep only the shape "custom". So a saved run cannot
-    make anyone import code: an estimator gets the function from its caller, by `take_function`.
+    A record never holds `g_function`, only the shape "custom". So a saved run cannot make anyone
+    import code: an estimator gets the function from its caller, by `take_function`.
     """
 
-    g_shape: str | None = ruled(
-        None, "what stands in for f'", "derivative", *_WAVES, "random", "fourier", "custom"
+    g_shape: str = setting(
+        "derivative", "what stands in for f'", "derivative", *_WAVES, "random", "fourier", "custom"
     )
-    g_phase: float = ruled(0.0, "radians added to the argument of g", -7.0, 7.0)
-    g_seed: int = ruled(0, "draws the Fourier series of the shape random", 0, 2**32 - 1)
-    g_series: str | None = ruled(None, "g as c,a1,b1,... for c + a1 sin x + b1 cos x + ...")
-    g_function: str | None = ruled(None, "g as MODULE:FUNCTION, from an array to an array")
-    angles: bool = ruled(False, "log eta and each layer's alignment angle", False, True)
+    g_phase: float = setting(0.0, "radians added to the argument of g", -7.0, 7.0)
+    g_seed: int = setting(0, "draws the Fourier series of the shape random", 0, 2**32 - 1)
+    g_series: tuple[float, ...] = setting((), "g as c,a1,b1,... for c + a1 sin x + b1 cos x + ...")
+    g_function: str = setting("", "g from an array to an array: a function, or MODULE:FUNCTION")
+    angles: bool = setting(False, "log eta and each layer's alignment angle")
 
-    def __post_init__(self) -> None:
+    @classmethod
+    def checked(cls, given: Mapping[str, Any]) -> Choices:
+        given = super().checked(given)
         for name, shape in (("g_series", "fourier"), ("g_function", "custom")):
-            if getattr(self, name) is not None:
-                if self.g_shape not in (None, shape):
-                    raise InputError(f"{name} does not go with g_shape {self.g_shape}; give one")
-                object.__setattr__(self, "g_shape", shape)
-        object.__setattr__(self, "g_function", None)
-        super().__post_init__()
-        if self.g_seed and self.g_shape != "random":
+            if name in given and given.setdefault("g_shape", shape) != shape:
+                raise InputError(f"{name} does not go with g_shape {given['g_shape']}; give one")
+        if given.get("g_seed") and given.get("g_shape") != "random":
             raise InputError("g_seed draws the g_shape random; set that, or leave g_seed out")
-        if self.g_shape == "fourier":
-            Fourier.parse(self.g_series or "")
+        if given.get("g_shape") == "fourier":
+            Fourier.normalised(given.get("g_series", ()))
+        return given
 
     def surrogate(self, derivative: Function, own: Function | None = None) -> Function:
-        """g, for a nonlinearity with this derivative. `own` is what `take_function` gave."""
-        shapes = {"derivative": derivative, **_WAVES, "custom": own}
+        """Build g for a nonlinearity with this derivative. `own` is what `take_function` gave."""
+        shape = {"derivative": derivative, **_WAVES, "custom": own}.get(self.g_shape)
         if self.g_shape == "random":
-            shape: Function | None = Fourier.random(self.g_seed)
+            shape = Fourier.random(self.g_seed)
         elif self.g_series:
-            shape = Fourier.parse(self.g_series)
-        else:
-            shape = shapes[self.g_shape or "derivative"]
+            shape = Fourier.normalised(self.g_series)
         if shape is None:
             raise InputError("this g is your own function, which no run saves; give g_function")
         return (lambda x: shape(x + self.g_phase)) if self.g_phase else shape
 
 
 def take_function(given: dict[str, Any]) -> Function | None:
-    """Swap `g_function` in a caller's settings for its shape, and return it, imported and tried."""
+    """Remove `g_function` from a caller's settings, and return it, imported and tried."""
     if (named := given.pop("g_function", None)) is None:
         return None
-    given["g_shape"] = "custom"
     function = imported(named)
     remedy = "it must give a finite real number for each element of an array"
     trial = _RANGE.astype(np.float32).reshape(2, -1)

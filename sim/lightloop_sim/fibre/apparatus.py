@@ -11,7 +11,7 @@ from typing import ClassVar
 import numpy as np
 
 from lightloop.base.arrays import Array
-from lightloop.base.fields import Ruled, ruled
+from lightloop.base.fields import Fields, setting
 from lightloop.errors import InputError
 from lightloop_sim.fibre.modes import Modes, guided_modes
 
@@ -23,37 +23,39 @@ _FWHM = math.sqrt(8 * math.log(2))  # of a Gaussian, in standard deviations
 
 
 @dataclass(frozen=True)
-class Apparatus(Ruled):
+class Apparatus(Fields):
     """Values that Oguz et al. state are the defaults. docs/fibre.md gives the others' origin."""
 
     noun: ClassVar[str] = "fibre setting"
 
-    wavelength: float = ruled(1030.0, "the laser's wavelength, in nm", 400.0, 2000.0)
-    duration: float = ruled(10.0, "the pulse's full width at half power, in ps", 0.1, 1e6)
-    bandwidth: float = ruled(8.0, "the spectrum that the pulse's chirp adds, in nm", 0.0, 50.0)
-    pulse_energy: float = ruled(50.0, "nJ that a blank frame couples in; 0 is linear", 0.0, 1e6)
+    wavelength: float = setting(1030.0, "the laser's wavelength, in nm", 400.0, 2000.0)
+    duration: float = setting(10.0, "the pulse's full width at half power, in ps", 0.1, 1e6)
+    bandwidth: float = setting(8.0, "the spectrum that the pulse's chirp adds, in nm", 0.0, 50.0)
+    pulse_energy: float = setting(50.0, "nJ that a blank frame couples in; 0 is linear", 0.0, 1e6)
 
-    depth: float = ruled(math.pi, "the SLM's phase for a value of 1, in radians", 0.0, 100.0)
-    levels: int = ruled(256, "the SLM's phase levels in one turn", 2, 65536)
-    aperture: float = ruled(0.6, "the frame's half-width behind the lens, in fibre NAs", 0.05, 2.0)
-    waist: float = ruled(1.2, "the beam's waist, in half-widths of the frame", 0.1, 100.0)
+    depth: float = setting(math.pi, "the SLM's phase for a value of 1, in radians", 0.0, 100.0)
+    levels: int = setting(256, "the SLM's phase levels in one turn", 2, 65536)
+    aperture: float = setting(
+        0.6, "the frame's half-width behind the lens, in fibre NAs", 0.05, 2.0
+    )
+    waist: float = setting(1.2, "the beam's waist, in half-widths of the frame", 0.1, 100.0)
 
-    length: float = ruled(5.0, "the fibre's length, in m", 1e-6, 1000.0)
-    core: float = ruled(50.0, "the core's diameter, in µm", 2.0, 200.0)
-    na: float = ruled(0.2, "the fibre's numerical aperture", 0.05, 0.4)
-    profile: float = ruled(2.06, "the index profile's exponent; 2 is a parabola", 1.8, 2.3)
-    trench: float = ruled(0.5, "the trench's depth, in heights of the core's index", 0.0, 10.0)
-    gvd: float = ruled(19.0, "group-velocity dispersion, in ps²/km", -1000.0, 1000.0)
-    splitting: float = ruled(20.0, "rms shift of each channel by stress, in rad/m", 0.0, 1000.0)
-    coupling: float = ruled(2.0, "linear mode coupling, in radians; 2 mixes fully", 0.0, 100.0)
-    sections: int = ruled(1, "lengths of fibre, each coupled where it starts", 1, 64)
-    seed: int = ruled(0, "which fibre: fixes its coupling and splitting", 0, 2**32 - 1)
+    length: float = setting(5.0, "the fibre's length, in m", 1e-6, 1000.0)
+    core: float = setting(50.0, "the core's diameter, in µm", 2.0, 200.0)
+    na: float = setting(0.2, "the fibre's numerical aperture", 0.05, 0.4)
+    profile: float = setting(2.06, "the index profile's exponent; 2 is a parabola", 1.8, 2.3)
+    trench: float = setting(0.5, "the trench's depth, in heights of the core's index", 0.0, 10.0)
+    gvd: float = setting(19.0, "group-velocity dispersion, in ps²/km", -1000.0, 1000.0)
+    splitting: float = setting(20.0, "rms shift of each channel by stress, in rad/m", 0.0, 1000.0)
+    coupling: float = setting(2.0, "linear mode coupling, in radians; 2 mixes fully", 0.0, 100.0)
+    sections: int = setting(1, "lengths of fibre, each coupled where it starts", 1, 64)
+    seed: int = setting(0, "which fibre: fixes its coupling and splitting", 0, 2**32 - 1)
 
-    wavelengths: int = ruled(4, "spectral channels that the grating sets side by side", 1, 32)
-    view: float = ruled(0.85, "the half-width of the camera's view, in core radii", 0.05, 2.0)
-    exposure: float = ruled(0.4, "the level on the axis if all modes are lit alike", 1e-4, 100.0)
-    noise: float = ruled(0.01, "the camera's rms noise at full scale", 0.0, 1.0)
-    bits: int = ruled(8, "the camera's bits", 1, 16)
+    wavelengths: int = setting(4, "spectral channels that the grating sets side by side", 1, 32)
+    view: float = setting(0.85, "the half-width of the camera's view, in core radii", 0.05, 2.0)
+    exposure: float = setting(0.4, "the level on the axis if all modes are lit alike", 1e-4, 100.0)
+    noise: float = setting(0.01, "the camera's rms noise at full scale", 0.0, 1.0)
+    bits: int = setting(8, "the camera's bits", 1, 16)
 
     def __post_init__(self) -> None:
         super().__post_init__()

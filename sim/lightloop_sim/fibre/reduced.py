@@ -21,6 +21,7 @@ from numpy.typing import ArrayLike
 
 from lightloop.base.arrays import Array
 from lightloop.base.checks import as_samples
+from lightloop.base.fields import explained
 from lightloop.errors import InputError
 from lightloop_sim.compiled import kernel
 from lightloop_sim.fibre import camera, slm
@@ -32,6 +33,7 @@ MAX_STAGES = 64  # sections times wavelengths, each of which keeps a matrix
 BLOCK = 128  # frames at a time
 
 
+@explained
 @dataclass(frozen=True)
 class Fibre(Apparatus):
     """A physical transform: `Fibre()(frames, key)` gives the camera's picture of each frame."""

@@ -1,6 +1,5 @@
 """From a table's cells to numbers and labels."""
 
-import logging
 import math
 import re
 from collections.abc import Iterator, Sequence
@@ -10,6 +9,7 @@ from unicodedata import normalize
 import numpy as np
 
 from lightloop.base.arrays import Array
+from lightloop.base.messages import log
 from lightloop.data.readers.common import require_size
 from lightloop.data.readers.sheet import Sheet, fold, is_missing, is_number
 
@@ -108,5 +108,5 @@ def _warn_of_slips(labels: list[str]) -> None:
     spelt: dict[str, str] = {}
     for label in labels:
         if len(label) > 2 and (first := spelt.setdefault(fold(label).rstrip("."), label)) != label:
-            logging.getLogger("lightloop").warning(f"{first!r} and {label!r} count as two classes")
+            log.warning(f"{first!r} and {label!r} count as two classes")
             return

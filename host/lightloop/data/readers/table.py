@@ -1,6 +1,5 @@
 """CSV and TSV tables, read a block at a time."""
 
-import logging
 import re
 from array import array
 from collections import defaultdict
@@ -11,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from lightloop.base.arrays import Array
+from lightloop.base.messages import log
 from lightloop.data.readers.cells import Cells, is_measurement, number
 from lightloop.data.readers.common import listed, require_size
 from lightloop.data.readers.sheet import Sheet, find_sheet, fold, is_number
@@ -89,9 +89,7 @@ def _choose_inputs(sheet: Sheet, targets: list[int]) -> tuple[list[str], list[in
     if not inputs:
         raise InputError(f"{sheet.path} has no inputs besides target, index and time; add a column")
     if aside:
-        logging.getLogger("lightloop").warning(
-            f"no input, as index, time or notes: {listed(aside)}"
-        )
+        log.warning(f"no input, as index, time or notes: {listed(aside)}")
     return inputs, empty
 
 

@@ -1,4 +1,4 @@
-"""Forward-Forward for the deep reservoir's own masks, written against a `Device`.
+"""Forward-Forward for the deep reservoir's own masks.
 
 Every step of an image carries a label as extra inputs. With G the mean square of a layer's states
 x, and c the slope of its loss on the difference between a positive and a negative image's G,
@@ -11,20 +11,19 @@ The readout trains alongside, on a third pass with the neutral label.
 """
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 
 from lightloop.base.arrays import Array, split
-from lightloop.contract.formats import SUM_BITS
-from lightloop.device.interface import Buffer, Device
+from lightloop.contract.boards import Core
+from lightloop.contract.formats import STATE_UNIT, SUM_BITS
+from lightloop.device.interface import Buffer
 from lightloop.device.operations import Multiply, Operation
 from lightloop.errors import InputError
+from lightloop.reservoir.layers import Layers, Layout, Operations, Part
 from lightloop.reservoir.network import Network
-from lightloop.reservoir.trainer import Trainer
+from lightloop.reservoir.rules.rule import Rule
 from lightloop.training.goodness import by_difference, label_codes, paired_labels
-from lightloop.training.optimiser import Parameter
 
 SHARPNESS = 30.0
 PASSED_ON = math.sqrt(0.5)  # the root mean square of the states that go on: that of a cosine
@@ -32,131 +31,92 @@ PASSED_ON = math.sqrt(0.5)  # the root mean square of the states that go on: tha
 _BLOCK = 16  # images; each costs that many products for every state
 
 
-@dataclass(frozen=True)
-class LocalNetwork(Network):
-    """No error is fed back. The last `classes` of its inputs are the label's."""
+class ForwardMasks(Rule):
+    uses_g = needs_labels = True
+    copies = 2  # a positive one and a negative one
+    patch_phase = math.pi / 2  # goodness must grow with the drive
 
-    def feedbacks(self) -> dict[int, str]:
-        return {}
-
-
-class MaskTrainer(Trainer):
-    """Takes inputs without a label, as `Trainer` does."""
-
-    def __init__(
-        self,
-        network: Network,
-        parameters: dict[str, Parameter],
-        device: Device,
-        batch: int,
-        whitening: Array | None = None,
-    ) -> None:
-        states, most = network.steps * network.nodes, device.board.core.max_terms
+    def layout(self, network: Network) -> Layout:
+        states, most = (
+            network.steps * network.nodes,
+            Core(operand_bits=network.loop.state_bits).max_terms,
+        )
         if states > most:
             raise InputError(
                 f"the goodness of {states:,} states could overflow an accumulator, and the most "
                 f"is {most:,}; use fewer nodes or steps"
             )
-        if whitening is not None:
-            inputs, whitening = whitening, np.eye(network.inputs, dtype=np.float32)
-            whitening[: len(inputs), : len(inputs)] = inputs
-        super().__init__(network, parameters, device, 2 * batch, whitening)
-        self._goodness: dict[int, Array] = {}
+        signals = {"g0": 0, "delta": 0} | {f"scaled{n}": n for n in range(network.layers - 1)}
+        widths = {"squares": SUM_BITS, "diagonal": network.loop.state_bits}
+        exchanged = {name: Buffer((_BLOCK,), bits) for name, bits in widths.items()}
+        return Layout([*network.masks(), *network.readouts()], signals, exchanged)
 
-    def scores(self, inputs: Array, first: int = 0) -> Array:
-        return super().scores(self._labelled(inputs, None), first)
+    def scores(self, layers: Layers, inputs: Array, part: Part) -> Array:
+        _forward(layers, inputs, None, part)
+        return layers.scores(part)
 
-    def train(self, inputs: Array, labels: Array, step: int, rate: float, decay: float) -> Array:
-        net = self.network
-        twice = paired_labels(labels, net.classes, np.random.default_rng([net.seed, 4, step]))
-        pairs, whole = self._labelled(inputs.repeat(2, axis=0), twice), math.lcm(2, net.group)
-        if self.part < whole:
+    def learn_from_labels(self, layers: Layers, inputs: Array, labels: Array, step: int) -> None:
+        net, whole = layers.network, math.lcm(2, layers.network.group)
+        if layers.part < whole:
             raise InputError("the device holds no whole group of pairs; use a smaller group")
-        for part in split(len(pairs), self.part // whole * whole):
+        pairs = inputs.repeat(2, axis=0)
+        twice = paired_labels(labels, net.classes, np.random.default_rng([net.seed, 4, step]))
+        for some in split(len(pairs), layers.part // whole * whole):
             # The neutral pass has the step's own number, and with it its own modelled noise.
-            images = part.stop - part.start
-            self.device.write(self.arrays["inputs"][:images], pairs[part].reshape(images, -1))
-            self._layers_of(images, -step, part.start)
-            for layer in range(net.layers):
-                slopes = by_difference(self._goodness[layer][None], SHARPNESS).slopes[0]
-                self._set_diagonal(slopes / SHARPNESS, self._one)
-                self.device.run(list(self._contrast(layer, images, -step, part.start)))
-        return super().train(self._labelled(inputs, None), labels, step, rate, decay)
+            part = Part(some.stop - some.start, -step, some.start)
+            for layer, goodness in enumerate(_forward(layers, pairs[some], twice[some], part)):
+                slopes = by_difference(goodness[None], SHARPNESS).slopes[0]
+                _set_diagonal(layers, slopes / SHARPNESS, layers.one)
+                layers.device.run(list(_contrast(layers, layer, part)))
 
-    def _labelled(self, inputs: Array, labels: Array | None) -> Array:
-        codes = self.device.quantise(
-            label_codes(labels, len(inputs), self.network.classes), self._one
+
+def _forward(layers: Layers, inputs: Array, labels: Array | None, part: Part) -> list[Array]:
+    """Stream the labelled inputs. Returns each layer's goodness, which the next layer waits for."""
+    net, device, squares = layers.network, layers.device, layers.arrays["squares"]
+    codes = device.quantise(label_codes(labels, len(inputs), net.classes), layers.one)
+    layers.load(np.concatenate([inputs, codes[:, None].repeat(net.steps, axis=1)], axis=2))
+    goodness, scaling = [], list[Operation]()
+    for layer in range(net.layers):
+        states = layers.signal(f"states{layer}", layer)
+        sums = [
+            Multiply(states[block], states[block].T, _square(squares, block))
+            for block in split(part.images, _BLOCK)
+        ]
+        device.run([*scaling, *layers.forward(layer, part, "scaled"), *sums])
+        diagonal = device.read(squares)[0][_diagonal(part.images)]
+        goodness.append(diagonal / (states.shape[1] * net.loop.state_unit**2))
+        if layer + 1 < net.layers:
+            _set_diagonal(layers, PASSED_ON / np.sqrt(goodness[-1] + 1e-12), 2 ** (layers.bits - 2))
+            scaling = list(_scaled(layers, layer, part, f"scaled{layer}", layers.bits - 2))
+    return goodness
+
+
+def _contrast(layers: Layers, layer: int, part: Part) -> Operations:
+    """Add this layer's dM, for the slopes that are on the diagonal."""
+    yield from layers.g(layer, "g0", part)
+    yield from _scaled(layers, layer, part, "delta", layers.bits - 1, layers.signal("g0", layer))
+    states = layers.network.steps_in(layer) * layers.network.nodes
+    unit = 2 * SHARPNESS / (states * layers.one * STATE_UNIT**2)
+    yield layers.mask_gradient(layer, part, unit, "scaled")
+
+
+def _set_diagonal(layers: Layers, factors: Array, scale: float) -> None:
+    blocks, device = np.zeros((len(factors), _BLOCK)), layers.device
+    blocks[_diagonal(len(factors))] = factors.clip(max=layers.one / scale)
+    device.write(layers.arrays["diagonal"][: len(blocks)], device.quantise(blocks, scale))
+
+
+def _scaled(
+    layers: Layers, layer: int, part: Part, out: str, shift: int, gate: Array | None = None
+) -> Operations:
+    """Multiply each image's states by its entry of the diagonal, into the signal `out`."""
+    states, result = layers.signal(f"states{layer}", layer), layers.signal(out, layer)
+    for block in split(part.images, _BLOCK):
+        factors, g = (
+            _square(layers.arrays["diagonal"], block),
+            None if gate is None else gate[block],
         )
-        return np.concatenate([inputs, codes[:, None].repeat(inputs.shape[1], axis=1)], axis=2)
-
-    def _layers_of(self, images: int, step: int, first: int) -> list[Operation]:
-        """The host has to see each layer's goodness before the next layer can start."""
-        net, arrays = self.network, self.arrays
-        scaling: list[Operation] = []
-        for layer in range(net.layers):
-            states, squares = self._signal(f"states{layer}", layer), arrays["squares"]
-            sums = [
-                Multiply(states[block], states[block].T, _square(squares, block))
-                for block in split(images, _BLOCK)
-            ]
-            self.device.run([*scaling, *self._layer(layer, images, step, first), *sums])
-            diagonal = self.device.read(squares)[0][_diagonal(images)]
-            self._goodness[layer] = diagonal / (states.shape[1] * self._state_unit**2)
-            if layer + 1 < net.layers:
-                gains = PASSED_ON / np.sqrt(self._goodness[layer] + 1e-12)
-                self._set_diagonal(gains, 2 ** (self._bits - 2))
-                scaling = list(self._scaled(layer, images, f"scaled{layer}", self._bits - 2))
-        return []
-
-    def _contrast(self, layer: int, images: int, step: int, first: int) -> Iterator[Operation]:
-        everything = slice(0, images)
-        yield from self._pass(layer, "g0", everything, step, first)
-        yield from self._scaled(layer, images, "delta", self._bits - 1, self._signal("g0", layer))
-        delta = self._signal("delta", layer)[:images].reshape(-1, self.network.nodes)
-        gradient = self.arrays[f"d_mask{layer}"]
-        yield Multiply(
-            self._below(layer, everything).T, delta, gradient, bias=True, accumulate=first > 0
-        )
-
-    def _set_diagonal(self, factors: Array, scale: float) -> None:
-        blocks = np.zeros((len(factors), _BLOCK))
-        blocks[_diagonal(len(factors))] = factors.clip(max=self._one / scale)
-        self.device.write(
-            self.arrays["diagonal"][: len(blocks)], self.device.quantise(blocks, scale)
-        )
-
-    def _scaled(
-        self, layer: int, images: int, out: str, shift: int, gate: Array | None = None
-    ) -> Iterator[Operation]:
-        """Each image's states, times its entry of the diagonal."""
-        states, result = self._signal(f"states{layer}", layer), self._signal(out, layer)
-        for block in split(images, _BLOCK):
-            factors, g = (
-                _square(self.arrays["diagonal"], block),
-                None if gate is None else gate[block],
-            )
-            yield Multiply(factors, states[block], result[block], shift, self._bits, gate=g)
-
-    def _buffers(self, images: int) -> dict[str, Buffer]:
-        buffers = super()._buffers(images)
-        del buffers["g1"]
-        return {
-            "squares": Buffer((images, _BLOCK), SUM_BITS),
-            "diagonal": Buffer((images, _BLOCK), self._bits),
-            **buffers,
-            **{f"scaled{n}": buffers[f"states{n}"] for n in range(self.network.layers - 1)},
-        }
-
-    def _below(self, layer: int, images: slice) -> Array:
-        signal = self.arrays[f"scaled{layer - 1}" if layer else "inputs"]
-        return signal[images].reshape(-1, self.network.fan_in(layer))
-
-    def _gradient_unit(self, name: str) -> float:
-        if not name.startswith("mask"):
-            return super()._gradient_unit(name)
-        states = self.network.steps_in(self._layers[name]) * self.network.nodes
-        delta_unit = self._one * (self._state_unit / 2 ** (self._bits - 1)) ** 2
-        return float(2 * SHARPNESS / (states * delta_unit * self._input_unit(name)))
+        yield Multiply(factors, states[block], result[block], shift, layers.bits, gate=g)
 
 
 def _square(blocks: Array, rows: slice) -> Array:

@@ -65,7 +65,7 @@ class Address(NamedTuple):
         ]
 
 
-class Session:
+class Connection:
     """`tell` returns at once. `ask` makes a round trip, and raises what failed since the last."""
 
     def __init__(self, address: Address) -> None:
@@ -79,7 +79,7 @@ class Session:
             raise DeviceError(
                 f"cannot run {command[0]} ({error.strerror}); install OpenSSH's client"
             ) from error
-        # A forgotten session must not keep the board locked.
+        # A forgotten connection must not keep the board locked.
         self._hang_up = weakref.finalize(self, _stop, self._ssh, self._log)
         ssh = self._ssh
         assert ssh.stdin and ssh.stdout
@@ -117,7 +117,7 @@ class Session:
 
     @contextmanager
     def _guard(self, greeted: bool = True) -> Iterator[None]:
-        """Whatever cuts a message short leaves the ends out of step, so it ends the session."""
+        """Whatever cuts a message short leaves the ends out of step, so it ends the connection."""
         if not self._hang_up.alive:
             raise DeviceError(f"the link to {self._host} is closed; open the device again")
         try:

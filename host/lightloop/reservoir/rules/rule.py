@@ -1,0 +1,36 @@
+"""What a learning rule is. The base class is the control, `readout`, whose masks stay random."""
+
+from lightloop.base.arrays import Array
+from lightloop.reservoir.layers import Layers, Layout, Operations, Part
+from lightloop.reservoir.network import Network
+
+
+class Rule:
+    """Declares its matrices, and gives the operations that sum their gradients. It has no state."""
+
+    #: Whether `backward` carries the output error to the masks. It must do the first layer last.
+    feeds_back = False
+    #: Whether it gates by g. A physical g takes a second pass, at another bias.
+    uses_g = False
+    #: Whether it learns in `learn_from_labels`. Each step then has an extra input for each class.
+    needs_labels = False
+    #: The most copies of an image that stream at once.
+    copies = 1
+    #: The working point that suits patches, which do best on an even response.
+    patch_phase = 0.0
+
+    def layout(self, network: Network) -> Layout:
+        return Layout([*network.masks(learn=False), *network.readouts()], {}, {})
+
+    def scores(self, layers: Layers, inputs: Array, part: Part) -> Array:
+        """Send these operands through every layer, and read the scores out."""
+        layers.load(inputs)
+        every = range(layers.network.layers)
+        return layers.scores(part, [op for layer in every for op in layers.forward(layer, part)])
+
+    def backward(self, layers: Layers, part: Part) -> Operations:
+        """Sum the gradients, from the errors of the images that `scores` last saw."""
+        return layers.readout_gradients(part)
+
+    def learn_from_labels(self, layers: Layers, inputs: Array, labels: Array, step: int) -> None:
+        """Sum any gradients that need no output error, for a whole batch, before it is scored."""

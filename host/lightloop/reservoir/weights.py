@@ -1,0 +1,83 @@
+"""One matrix on a device: its operands, its gradient's sums, and the scale of each."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+
+from lightloop.base.arrays import Array
+from lightloop.contract.formats import largest
+from lightloop.device.interface import Device
+from lightloop.errors import InputError
+from lightloop.reservoir.network import Matrix, Network, Role
+from lightloop.training.optimiser import Parameter
+
+
+class Weights:
+    """`input_unit` is the operand that stands for 1.0 in the signal that the matrix multiplies.
+
+    `whitening` is a symmetric matrix for the first of a mask's inputs. It is folded into the
+    operands, so the device does no more work for it.
+    """
+
+    #: The operand that stands for a weight of 1.0, and the shift from a mask's sums to drives.
+    scale, shift = 1.0, 0
+    #: What a sum of 1 in the gradient stands for. It is set with each product that adds to it.
+    gradient_unit = 0.0
+
+    def __init__(
+        self,
+        matrix: Matrix,
+        parameter: Parameter,
+        network: Network,
+        device: Device,
+        arrays: Mapping[str, Array],
+        whitening: Array | None,
+    ) -> None:
+        self.matrix, self.parameter, self._network, self._device = (
+            matrix,
+            parameter,
+            network,
+            device,
+        )
+        self.operands, self.sums = arrays[matrix.name], arrays.get(f"d_{matrix.name}", np.empty(0))
+        self._one = largest(device.board.core.operand_bits)
+        self._whitening: Array | None = None
+        # A pool keeps its states' spread.
+        self.input_unit = network.loop.state_unit * math.sqrt(matrix.repeats)
+        if (matrix.role, matrix.layer) == (Role.MASK, 0):
+            self.input_unit, self._whitening = self._one / network.input_range, whitening
+        self.upload(float(np.abs(parameter.weights).max()))
+
+    def upload(self, peak: float) -> None:
+        """Quantise the parameter, whose largest entry has the size `peak`, and send it."""
+        weights = self._whitened(self.parameter.weights)
+        if self._whitening is not None:
+            peak = float(np.abs(weights).max())
+        if not math.isfinite(peak):
+            raise InputError("training diverged; lower the learning rate")
+        self.scale = self._one / max(peak, 1e-12)
+        if self.matrix.role is Role.MASK:
+            # The fabric rescales by shifts alone, so the mask's own scale takes up the rest.
+            exact = 2**self._network.loop.drive_bits / math.tau / self.input_unit
+            self.shift = min(max(math.floor(math.log2(self.scale / exact)), 0), 31)
+            self.scale = min(self.scale, exact * 2**self.shift)
+        operands = self._device.quantise(weights, self.scale).reshape(-1, 1, self._network.nodes)
+        self._device.write(self._by_repeat(self.operands), operands)
+
+    def gradient(self, sums: Array) -> Array:
+        """From the sums that were read to the parameter's gradient, in `gradient_unit`."""
+        if self.matrix.repeats > 1:  # a shared weight's gradient is the sum over its repeats
+            sums = self._by_repeat(sums).sum(axis=1, dtype=np.float32)
+        return self._whitened(sums).reshape(self.matrix.shape)
+
+    def _whitened(self, matrix: Array) -> Array:
+        if self._whitening is None:
+            return matrix
+        result, inputs = matrix.astype(np.float32), len(self._whitening)
+        # Not by BLAS, whose idle threads would spin on the cores that the model needs.
+        result[:inputs] = np.einsum("ik,kn->in", self._whitening, result[:inputs])
+        return result
+
+    def _by_repeat(self, matrix: Array) -> Array:
+        return matrix.reshape(-1, self.matrix.repeats, self._network.nodes)
