@@ -69,8 +69,21 @@ def test_a_run_is_saved_again_with_nothing_lost(name):
 
 @pytest.mark.parametrize("name", SCORED)
 def test_a_run_scores_as_it_did(name):
-    bench = {"optics": "bench.toml"} if name == "optics" else {}
-    assert_scores(outputs(ll.load_run(name, **bench), data_for(name).x_test), EXPECTED[name])
+    net = ll.load_run(name, unfinished=name in UNFINISHED)
+    assert_scores(outputs(net, data_for(name).x_test), EXPECTED[name])
+
+
+@pytest.mark.parametrize(
+    ("name", "changes"),
+    [
+        ("series-ideal", {"device": "model"}),
+        ("series", {"snr_db": 10}),
+        ("series", {"optics": "bench.toml"}),
+    ],
+)
+def test_a_series_stays_on_its_bench_though_it_has_no_probe(name, changes):
+    with pytest.raises(ll.InputError, match="fitted on another bench"):
+        ll.load_run(name, **changes).predict(data_for(name).x_test)
 
 
 @pytest.mark.parametrize("name", UNFINISHED)

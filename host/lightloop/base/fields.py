@@ -4,7 +4,7 @@ Checks, command-line options, signatures and `help()` all come from that one def
 """
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import MISSING, dataclass, field, fields
 from difflib import get_close_matches
@@ -116,6 +116,13 @@ class Fields:
         """The record of those choices that are fields of this class."""
         return cls(**{name: choices[name] for name in cls.specs() if name in choices})
 
+    @classmethod
+    def refuse_unused(cls, given: Mapping[str, Any], names: Iterable[str], cause: str) -> None:
+        """Refuse any of these settings that was given a value other than its default."""
+        for name in names:
+            if given.get(name, default := cls.specs()[name].default) != default:
+                raise InputError(f"{name} would have no effect, since {cause}; leave it out")
+
     def chosen(self) -> Choices:
         """Every value but those that are off."""
         return {name: value for name, value in self.as_json().items() if value is not None}
@@ -130,6 +137,18 @@ class Fields:
             subject = cls.subject.format(name=name, meaning=spec.meaning)
             raise InputError(f"{subject} must be {spec}, not {value!r:.60}")
         return parsed
+
+
+class Keyworded:
+    """A class that takes its settings as keywords, so that assigning to one would do nothing."""
+
+    __signature__: ClassVar[Signature]
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in self.__signature__.parameters and name != "progress":
+            how = "call set_params" if hasattr(self, "set_params") else "make another network"
+            raise InputError(f"assigning to {name} would have no effect; {how} with {name}=...")
+        super().__setattr__(name, value)
 
 
 def documented(specs: Mapping[str, Spec], positional: int = 0) -> Callable[[type[T]], type[T]]:

@@ -39,6 +39,16 @@ class Record:
             f"SNR {c.snr_db:.1f} dB, sign of g {self.g_sign:+}"
         )
 
+    def agrees_with(self, other: "Record") -> bool:
+        """Whether both are of one bench, within the errors of measuring. The bias may drift."""
+        a, b = self.calibration, other.calibration
+        return (
+            (a.latency, a.delay) == (b.latency, b.delay)
+            and abs(a.feedback_gain - b.feedback_gain) + abs(a.adc_offset - b.adc_offset) < 0.03
+            and math.isclose(a.v_pi, b.v_pi, rel_tol=0.01)
+            and math.isclose(a.adc_gain, b.adc_gain, rel_tol=0.03)
+        )
+
     def values(self) -> dict[str, Any]:
         flat = asdict(self)
         return {**flat.pop("calibration"), "g_sign": self.g_sign, **flat}

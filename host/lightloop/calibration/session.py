@@ -12,6 +12,7 @@ from lightloop.base.files import Source
 from lightloop.base.messages import log
 from lightloop.calibration import sizing
 from lightloop.calibration.actuator import SetBias, Supply, choose_actuator
+from lightloop.calibration.effects import require_effective
 from lightloop.calibration.measure import measure
 from lightloop.calibration.optics_file import read_optics
 from lightloop.calibration.record import Record, default_record, read_record
@@ -22,7 +23,7 @@ from lightloop.device.calibration import Calibration
 from lightloop.device.interface import Device, OpticsKeys, open_device
 from lightloop.device.wrappers import PerLayer, portable
 from lightloop.errors import InputError
-from lightloop.settings import Tracking
+from lightloop.settings import LoopSettings, Tracking
 
 #: What a run keeps of its bench, as JSON.
 State = dict[str, Any]
@@ -69,6 +70,8 @@ class Session:
         self._named = None if calibration is None else read_record(Path(calibration).expanduser())
         self._wanted, self._set_bias, self._progress = device, set_bias, progress
         self._trusts_records = True
+        #: What the user asked for, which an opening refuses if the bench would ignore it.
+        self.given: Choices = {}
 
     @property
     def is_open(self) -> bool:
@@ -87,12 +90,37 @@ class Session:
             if self._measured:
                 choices = self._align(choices, needs, saved)
             if (self._named or self._set_bias) and not self._tracker:
-                log.warning("this run calibrates nothing, so calibration and set_bias are not used")
+                raise InputError(
+                    "calibration and set_bias would have no effect, since this bench is not "
+                    "calibrated; leave them out, or give optics or a board"
+                )
             if not self.name:
                 choices = sizing.suit_open_device(choices, needs, self.device)
-            return (
-                choices | complete(choices, needs, device.board, self.device.calibration).chosen()
-            )
+            chosen = complete(choices, needs, device.board, self.device.calibration)
+            # An optics file has been given the user's noise, however roughly that is measured.
+            given = {n: v for n, v in self.given.items() if n != "snr_db" or not self._is_modelled}
+            require_effective(given, chosen, needs, self.device, self._measured)
+            return choices | chosen.chosen()
+
+    @property
+    def _is_modelled(self) -> bool:
+        return self._measured and self.optics is not None
+
+    def continues(self, saved: State | None) -> bool:
+        """Whether the open device is the very modelled bench that `saved` describes."""
+        return bool(self._opened and _continuation(saved, self._opened)[0] is not None)
+
+    @contextmanager
+    def aside(self) -> Iterator[None]:
+        """Use the device, and then put a modelled bench's time and drift back as they were."""
+        device, tracker = self._opened, self._tracker
+        clock = device.clock() if device else None
+        drift = replace(tracker.drift) if tracker else None
+        yield
+        if device and clock is not None:
+            if tracker and drift:
+                tracker.restore(drift)
+            device.set_clock(clock)
 
     def stack(self, benches: Sequence[Calibration]) -> None:
         """From now on, give each layer a modelled bench of its own."""
@@ -186,14 +214,16 @@ class Session:
         return choices
 
     def _record(self, offered: Record | None) -> Record:
-        if offered and offered.load_id == self.device.load_id:
+        applies = offered and offered.load_id == self.device.load_id
+        # A modelled bench stays as it is. A real one's cables and laser may have changed.
+        record = offered if offered and applies and self.device.clock() is not None else None
+        record = record or measure(self.device).record
+        if offered and applies and offered.agrees_with(record):
             self._say(f"applying the calibration record: {offered}")
             return offered
         if offered:
-            log.warning(
-                "the calibration record is of another bench or bitstream load; measuring again"
-            )
-        record = measure(self.device).record
+            cause = "out of date" if applies else "of another bench or bitstream load"
+            log.warning(f"the calibration record is {cause}, so the bench was measured again")
         self._say(f"calibrated: {record}")
         return record
 
@@ -203,13 +233,11 @@ class Session:
             Tracking.of(choices), device, passes_dc, self._set_bias, needs.moves_bias
         )
         choices = sizing.suit_record(choices, needs, device.board, record)
-        settings, supplies = (
-            complete(choices, needs, device.board),
-            {"slow": None, "callback": self._set_bias},
-        )
-        supply = (
-            Supply(device, supplies[actuator], settings.settling) if actuator in supplies else None
-        )
+        settings, supply = complete(choices, needs, device.board), None
+        if self._set_bias and actuator != "callback":
+            raise InputError(f"set_bias would have no effect with actuator {actuator}; give one")
+        if actuator in ("slow", "callback"):
+            supply = Supply(device, self._set_bias, settings.settling)
         nodes = choices["nodes"] if needs.free_nodes else needs.nodes
         self._say(f"{nodes} nodes at hold {settings.hold}; bias actuator: {actuator}")
         self.device = self._tracker = Tracker(device, record, settings, supply)
@@ -222,7 +250,13 @@ class Session:
 
 def take_session(keywords: dict[str, Any], progress: bool) -> Session:
     """The session for those of a caller's keywords that describe the bench, which are removed."""
-    return Session(progress=progress, **{n: keywords.pop(n) for n in BENCH if n in keywords})
+    session = Session(progress=progress, **{n: keywords.pop(n) for n in BENCH if n in keywords})
+    session.given = LoopSettings.checked(
+        {name: keywords.get(name) for name in LoopSettings.specs()}
+    )
+    if session.optics is not None and "snr_db" in session.given:
+        session.optics = {**session.optics, "snr_db": session.given["snr_db"]}
+    return session
 
 
 def limit_drive(settings: Tracking, device: Device, record: Record | None) -> float:
@@ -257,3 +291,14 @@ def _continuation(
         return int(saved["clock"]), Record.of(saved["record"]), drift
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise InputError(f"the run's bench state is damaged ({error}); copy it again") from error
+
+
+def modelled_bench(saved: State | None, phase: float) -> OpticsKeys | None:
+    """The optics that a run was trained on; for a real bench, a model of what was measured."""
+    if not saved or saved.get("optics") is not None or "record" not in saved:
+        return saved.get("optics") if saved else None
+    keys = "latency delay feedback_gain v_pi snr_db adc_gain adc_offset bandwidth"
+    found = {
+        key: saved["record"].get(key) for key in (*keys.split(), "dac_coupling", "adc_coupling")
+    }
+    return {key: v for key, v in found.items() if v is not None} | {"bias": phase, "slow_span": 12}

@@ -16,7 +16,7 @@ from lightloop.device.operations import Loop
 from lightloop.errors import InputError
 from lightloop.settings import LoopSettings
 
-_GAIN_TOLERANCE = 0.05
+GAIN_TOLERANCE = 0.05
 _PHASE_TOLERANCE = 0.1  # radians
 _LONGEST_RING = 3636  # nodes in the aDFA paper's fibre; larger layers span several round trips
 _NOMINAL = Calibration(delay=1)
@@ -89,13 +89,13 @@ def suit_record(choices: Choices, needs: Needs, board: Board, record: Record) ->
             "way, not pi, and clips beyond; raise the gain of the modulator's driver"
         )
     if loop.mode == "digital":
-        if bench.feedback_gain > _GAIN_TOLERANCE:
+        if bench.feedback_gain > GAIN_TOLERANCE:
             log.warning(
                 f"the digital loop assumes no feedback in the fibre, and the bench has a gain of "
                 f"{bench.feedback_gain:.2f}; open the fibre loop, or set loop to optical"
             )
         return {"hold": least} | choices
-    if abs(wanted.gain - bench.feedback_gain) > _GAIN_TOLERANCE:
+    if abs(wanted.gain - bench.feedback_gain) > GAIN_TOLERANCE:
         log.warning(
             f"these settings assume a feedback gain of {wanted.gain:.2f}, and the bench has "
             f"{bench.feedback_gain:.2f}, which is what will be used; adjust the loop's attenuator, "

@@ -12,10 +12,11 @@ from lightloop.calibration.record import Record
 from lightloop.device.interface import Buffer, Device
 from lightloop.device.operations import Operation, Stream
 from lightloop.device.wrappers import Delegating
+from lightloop.errors import DeviceError
 from lightloop.settings import LoopSettings
 
 _DEAD_BAND = 0.02  # radians; a supply is not moved, and waited for, to correct less
-_TOLERATED = 0.1  # radians of error in one batch
+_TOLERATED, _SPOILT = 0.1, 0.5  # radians of error in one batch
 _RESERVED = 4096  # bytes, for aligning the pilot's arrays
 
 
@@ -92,6 +93,11 @@ class Tracker(Delegating):
             return self.device.read(*arrays)
         *contents, states = self.device.read(*arrays, self._pilot.states)
         error = abs(self._correct(self._pilot.bias(states)))
+        if error > _SPOILT:
+            raise DeviceError(
+                f"the bias was off by {error:.2f} rad in one batch, which spoils it; steady the "
+                "bias, or use a smaller batch or a longer settling time, then resume"
+            )
         if error > _TOLERATED >= self.drift.largest_error:
             log.warning(
                 f"the bias was off by {error:.2f} rad in one batch; use a smaller batch, "

@@ -1,7 +1,6 @@
 """The options that commands share, so that each spells and checks them alike."""
 
 import argparse
-import json
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -9,8 +8,7 @@ from typing import Any
 from lightloop.base.fields import Spec
 from lightloop.base.imported import imported
 from lightloop.data.readers.downloads import DOWNLOADS
-from lightloop.errors import InputError
-from lightloop.registry import KINDS, estimator_for, estimator_of
+from lightloop.registry import KINDS, estimator_of
 from lightloop.reservoir.settings import Settings
 from lightloop.series.benchmarks import BENCHMARKS
 
@@ -100,19 +98,6 @@ def given_bench(arguments: argparse.Namespace) -> dict[str, Any]:
 def given_settings(arguments: argparse.Namespace) -> dict[str, Any]:
     names = (name.removeprefix(_PREFIX) for name in vars(arguments) if name.startswith(_PREFIX))
     return {n: value for n in names if (value := getattr(arguments, _PREFIX + n)) is not None}
-
-
-def read_config(path: Path | None) -> dict[str, Any]:
-    """Read a JSON object that holds nothing but settings."""
-    try:
-        settings = json.loads(path.read_bytes()) if path else {}
-    except ValueError as error:
-        raise InputError(f'{path} is not JSON ({error}); write it like {{"nodes": 64}}') from error
-    if not isinstance(settings, dict):
-        raise InputError(f'{path} must hold one JSON object, like {{"nodes": 64}}')
-    if unknown := settings.keys() - every_spec().keys():
-        estimator_for(settings).settings_type.checked(dict.fromkeys(unknown))  # names a near one
-    return settings
 
 
 def _add_option(group: Options, name: str, spec: Spec) -> None:

@@ -11,8 +11,10 @@ from lightloop.data.sets import load_samples
 from lightloop.registry import load_run
 from lightloop.series.files import load_inputs
 from lightloop.training.estimator import Estimator
+from lightloop.training.on_device import ON_DEVICE
 
 _SETTINGS = "board loop hold snr_db calibrate track actuator settling drive_limit"
+_ALLOWANCES = "transfer", "unfinished"
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -24,12 +26,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--transform-function", metavar="MODULE:FUNCTION", help="as in Forward-Forward training"
     )
+    for name in _ALLOWANCES:
+        parser.add_argument(f"--{name}", action="store_true", help=ON_DEVICE[name].meaning)
     add_bench(parser)
     add_settings(parser.add_argument_group("Settings"), _SETTINGS.split())
 
 
 def run(arguments: argparse.Namespace) -> Report:
     changes = given_bench(arguments) | given_settings(arguments)
+    changes |= {name: True for name in _ALLOWANCES if vars(arguments)[name]}
     if arguments.transform_function:
         changes["transform_function"] = arguments.transform_function
     with load_run(arguments.folder, arguments.device, **changes) as net:

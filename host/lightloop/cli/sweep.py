@@ -9,13 +9,13 @@ from typing import Any
 
 from lightloop.base.reports import table
 from lightloop.cli import Report
+from lightloop.cli.config import CONFIG_HELP, with_config
 from lightloop.cli.options import (
     add_data,
     add_every_setting,
     every_spec,
     given_bench,
     given_settings,
-    read_config,
 )
 from lightloop.errors import InputError
 from lightloop.sweep import Between, Findings, Swarm, sweep
@@ -43,7 +43,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--out", type=Path, required=True, metavar="DIR", help="the sweep resumes from this folder")
     add_data(parser)
     parser.set_defaults(data="mnist-sample")
-    add("--config", type=Path, metavar="FILE", help="a JSON object of settings; options win")
+    add("--config", type=Path, metavar="FILE", help=CONFIG_HELP)
     add("--workers", type=int, metavar="N", help="processes on this machine (one for each core)")
     add("--cluster", metavar="ADDRESS", help="a Dask scheduler, such as tcp://HOST:8786")
     for name, spec in Swarm.specs().items():
@@ -61,8 +61,7 @@ def run(arguments: argparse.Namespace) -> Report:
     vary = dict(map(_axis, arguments.vary))
     if len(vary) < len(arguments.vary):
         raise InputError("a setting is varied twice; list all its values in one NAME=VALUES")
-    config = {n: value for n, value in read_config(arguments.config).items() if n not in vary}
-    settings, out = config | given_settings(arguments), arguments.out
+    settings, out = with_config(arguments.config, given_settings(arguments), vary), arguments.out
     moves = {n: v for n in Swarm.specs() if (v := getattr(arguments, f"swarm_{n}")) is not None}
     options = {n: vars(arguments)[n] for n in ("data", "limit", "target", "workers", "cluster")}
     options |= given_bench(arguments) | {"device": arguments.device}

@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from lightloop.cli import Report
+from lightloop.cli.config import CONFIG_HELP, with_config
 from lightloop.cli.options import (
     add_data,
     add_every_setting,
     given_bench,
     given_settings,
-    read_config,
 )
 from lightloop.contract.boards import BOARDS
 from lightloop.data.sets import Dataset, read_arrays
@@ -36,9 +36,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--out", type=Path, metavar="RUN", help="the run's folder (a new one in runs/)"
     )
     runs = parser.add_argument_group("Earlier runs and saved settings")
-    runs.add_argument(
-        "--config", type=Path, metavar="FILE", help="a JSON object of settings; options win"
-    )
+    runs.add_argument("--config", type=Path, metavar="FILE", help=CONFIG_HELP)
     existing = runs.add_mutually_exclusive_group().add_argument
     existing(
         "--resume",
@@ -49,12 +47,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="go on from the last checkpoint in RUN, or in --out if there is one",
     )
     existing("--overwrite", action="store_true", help="replace the run in --out")
+    runs.add_argument(
+        "--transfer", action="store_true", help="resume though the physics has changed"
+    )
     add_every_setting(parser, first)
 
 
 def run(arguments: argparse.Namespace) -> Report:
     out = _folder(arguments)
-    settings = read_config(arguments.config) | given_settings(arguments)
+    settings = with_config(arguments.config, given_settings(arguments))
     resuming = isinstance(arguments.resume, Path) or (arguments.resume and is_run(out))
     saved = read_run(out, estimator_in(out).settings_type) if resuming else None
     if saved and not (arguments.data or saved.notes.get("data")):
@@ -64,10 +65,16 @@ def run(arguments: argparse.Namespace) -> Report:
     notes |= {name: value for name in notes if (value := vars(arguments).get(name)) is not None}
     estimator = estimator_of(saved.kind) if saved else estimator_for(settings, notes["data"])
     bench = given_bench(arguments) | ({"device": notes["device"]} if notes["device"] else {})
+    if arguments.transfer:
+        if not arguments.resume:
+            raise InputError("--transfer moves trained weights; give it with --resume")
+        bench["transfer"] = True
     for name in sorted(settings.keys() - estimator.settings_type.specs().keys()):
         if name in SeriesSettings.specs() and name not in Settings.specs():
             raise InputError(f"{name} is a setting of time series; add --task, or leave it out")
-    with estimator(**bench, **(saved.given if saved else {}) | settings) as net:
+    # A resumed run keeps its own settings. These two say how to read its data.
+    reading = {n: v for n, v in saved.given.items() if n in ("preset", "task")} if saved else {}
+    with estimator(**bench, **reading | settings) as net:
         data = _read(net, notes["data"], notes["limit"], notes["target"])
         if (path := Path(notes["data"]).expanduser()).exists():
             notes["data"] = str(path.resolve())

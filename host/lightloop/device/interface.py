@@ -52,7 +52,7 @@ class Device(ABC):
     load_id = ""
     #: Whether `set_slow_output` reaches a connector.
     has_slow_output = False
-    #: Whether sequences meet noise and converters' rounding, real or modelled.
+    #: Whether sequences meet a board's converters and their noise, real or modelled.
     has_noise = True
     #: Whether it drives no hardware, so that any number can be open at once.
     simulated = False

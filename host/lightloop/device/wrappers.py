@@ -60,6 +60,8 @@ class OneByOne(Device):
 class OwnPhysics(Delegating, OneByOne):
     """`ideal`, with something else in the place of its loop."""
 
+    has_noise = False
+
     def __init__(self) -> None:
         no_loop = Calibration(delay=1, feedback_gain=0)
         super().__init__(open_device("ideal", BOARDS[DEFAULT_BOARD], no_loop))

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from lightloop.base.arrays import Array
-from lightloop.base.fields import documented, setting
+from lightloop.base.fields import Keyworded, documented, setting
 from lightloop.base.messages import PROGRESS
 from lightloop.errors import InputError
 from lightloop.float_networks.freespace import FreeSpace
@@ -76,7 +76,7 @@ class Plate(Layer):
 
 
 @documented(DiffractiveSettings.specs() | PROGRESS)
-class DiffractiveNetwork:
+class DiffractiveNetwork(Keyworded):
     """Designs phase plates. Lengths are in metres.
 
         net = DiffractiveNetwork(layers=4)

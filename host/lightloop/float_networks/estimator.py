@@ -8,7 +8,6 @@ import numpy as np
 
 from lightloop.base.arrays import Array
 from lightloop.base.fields import documented
-from lightloop.base.messages import PROGRESS
 from lightloop.data.scaling import Scaling
 from lightloop.errors import InputError
 from lightloop.float_networks.activations import Activation, activation, noisy
@@ -17,7 +16,7 @@ from lightloop.float_networks.rules import Stack
 from lightloop.float_networks.settings import FloatSettings
 from lightloop.training.classifier import Classifier
 from lightloop.training.epochs import Update, split_validation, suit_count, train_epochs
-from lightloop.training.estimator import Examples
+from lightloop.training.estimator import COMMON, Examples
 from lightloop.training.losses import Figures, classified, output_errors, softmax
 from lightloop.training.runs import Epoch, Run
 from lightloop.training.surrogate import Function, eta, take_function
@@ -26,7 +25,7 @@ _PROBE = 256  # the most training samples that angles are measured on
 _PART = 1 << 21  # states that prediction holds at a time
 
 
-@documented(FloatSettings.specs() | PROGRESS)
+@documented(FloatSettings.specs() | COMMON)
 class FloatNetwork(Classifier[FloatSettings]):
     """A dense network, deep ELM, general reservoir or Mach-Zehnder mesh, simulated on the host.
 
@@ -36,7 +35,7 @@ class FloatNetwork(Classifier[FloatSettings]):
     """
 
     kind, settings_type = "float", FloatSettings
-    layout = ("network", "nodes", "layers", "rule", "activation", "activation_seed", "gain")
+    adjustable = ("noise", "seed")
     _built: tuple[Blueprint, Stack] | None = None
 
     def __init__(self, *, progress: bool = True, **settings: Any) -> None:

@@ -9,13 +9,14 @@ from lightloop.base.arrays import Array, split
 from lightloop.base.fields import Choices, documented
 from lightloop.base.files import Source
 from lightloop.base.imported import imported
-from lightloop.base.messages import PROGRESS
 from lightloop.calibration.session import BENCH, State
 from lightloop.calibration.sizing import Needs
 from lightloop.data.scaling import Scaling
 from lightloop.device.interface import Device
+from lightloop.device.streaming import noise_key
 from lightloop.errors import InputError
 from lightloop.forward_forward.greedy import train_stack
+from lightloop.forward_forward.layer import normalised
 from lightloop.forward_forward.readout import MAX_FEATURES, features
 from lightloop.forward_forward.settings import (
     ForwardOnLoop,
@@ -30,15 +31,17 @@ from lightloop.forward_forward.transforms import (
     through_function,
     through_loop,
 )
+from lightloop.training import probe
 from lightloop.training.classifier import Classifier
-from lightloop.training.estimator import Examples, OnDevice
+from lightloop.training.estimator import Examples
+from lightloop.training.on_device import ON_DEVICE, OnDevice
 from lightloop.training.ridge import linear
 from lightloop.training.runs import Epoch, Run
 
 MAX_HELD = 8 << 30  # bytes of what the physics returned, which training keeps
 
 
-@documented(ForwardOnLoop.specs() | BENCH | PROGRESS)
+@documented(ForwardOnLoop.specs() | ON_DEVICE)
 class ForwardForward(Classifier[ForwardSettings], OnDevice[ForwardSettings]):
     """A classifier of layers that each learn from a local loss, with physics between them.
 
@@ -50,10 +53,7 @@ class ForwardForward(Classifier[ForwardSettings], OnDevice[ForwardSettings]):
     """
 
     kind, settings_type = "forward-forward", ForwardOnLoop
-    layout = (
-        *("layers", "layer", "nodes", "widen", "kernel", "dilation", "pool", "affine"),
-        *("goodness", "readout_layers", "transform", "depth", "pulse_energy"),
-    )
+    _knows_function = False
 
     def __init__(self, *, transform: str | Function | None = None, **keywords: Any) -> None:
         named = keywords.pop("transform_function", None)
@@ -75,6 +75,10 @@ class ForwardForward(Classifier[ForwardSettings], OnDevice[ForwardSettings]):
         net = super().load(folder, device, **bench)
         require_used(net.run.settings, bench)
         return net
+
+    def close(self) -> None:
+        self._knows_function = False
+        super().close()
 
     def size(self) -> tuple[int, int]:
         """The trained parameters, and the digital multiplies and adds for one prediction."""
@@ -161,4 +165,21 @@ class ForwardForward(Classifier[ForwardSettings], OnDevice[ForwardSettings]):
                 "this network needs your function; give it as transform, "
                 "or as --transform-function MODULE:FUNCTION"
             )
+        if not self._knows_function:
+            self._require_same_physics(run.settings)
+            self._knows_function = True
         return Cascade(run, through_function(self._function))
+
+    def _response(self, settings: Any) -> Array | None:
+        """Probe a function or a loop with frames like the first layer's. The fibre is fixed."""
+        if settings.transform == "loop":
+            transform = through_loop(settings, self._session.device)
+        elif self._function is not None:
+            transform = through_function(self._function)
+        else:
+            return None
+        blank = np.zeros((1, *self.run.scaling.shape))
+        digital = Cascade(self.run, None)
+        maps = digital.crossed(0, digital.embedded(blank), "trial")
+        frames = probe.drives(maps.shape[1:])
+        return probe.as_response(normalised(transform(frames, noise_key("probe"), 0)))

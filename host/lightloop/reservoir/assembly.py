@@ -1,5 +1,7 @@
 """The end of the settings' line: from choices to an open bench, a record and a network."""
 
+from functools import partial
+
 from lightloop.base.fields import Choices
 from lightloop.calibration.session import Session, State
 from lightloop.calibration.sizing import Needs, built_for
@@ -64,3 +66,14 @@ def build_network(
         raise InputError(f"{steps} steps cannot be merged and pooled evenly; use a power of two")
     require_few_weights(each.shape for each in matrices_of(network))
     return network
+
+
+def require_used(given: Choices, settings: Settings) -> None:
+    """Refuse settings that this rule and this depth would ignore."""
+    rule, refuse = RULES[settings.rule], partial(Settings.refuse_unused, given)
+    if not rule.uses_g:
+        refuse(("g", "g_shape", "g_phase"), f"rule {settings.rule} takes no g")
+    if not (rule.feeds_back or rule.needs_labels):
+        refuse(("angles", "deep_rate"), f"rule {settings.rule} trains no mask")
+    if settings.layers == 1:
+        refuse(("merge", "deep_rate", "walk_off", "crosstalk_db"), "there is one layer")

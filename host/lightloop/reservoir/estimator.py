@@ -9,28 +9,28 @@ import numpy as np
 
 from lightloop.base.arrays import Array
 from lightloop.base.fields import Choices, documented
-from lightloop.base.messages import PROGRESS
-from lightloop.calibration.session import BENCH, State
+from lightloop.calibration.session import State
 from lightloop.data.augment import augmented
 from lightloop.data.scaling import Scaling
 from lightloop.device.interface import Device
-from lightloop.reservoir.assembly import build_network, resolve
+from lightloop.reservoir.assembly import build_network, require_used, resolve
 from lightloop.reservoir.feed import as_steps, suit_data, whitening_for
 from lightloop.reservoir.g import slope
 from lightloop.reservoir.network import Network
 from lightloop.reservoir.presets import with_preset
-from lightloop.reservoir.settings import Feed, Settings
+from lightloop.reservoir.settings import Feed, Settings, Stacking
 from lightloop.reservoir.trainer import Trainer, initial_parameters
 from lightloop.reservoir.true_gradient import mask_gradients
 from lightloop.training.classifier import Classifier
 from lightloop.training.epochs import Update, split_validation, suit_count, train_epochs
-from lightloop.training.estimator import Examples, OnDevice
+from lightloop.training.estimator import Examples
 from lightloop.training.losses import Figures, classified
+from lightloop.training.on_device import ON_DEVICE, OnDevice
 from lightloop.training.runs import Epoch, Run
 from lightloop.training.surrogate import Surrogate, alignment_angle, eta, take_function
 
 
-@documented(Settings.specs() | BENCH | PROGRESS)
+@documented(Settings.specs() | ON_DEVICE)
 class DeepReservoir(Classifier[Settings], OnDevice[Settings]):
     """A classifier of delay-loop layers, trained by augmented direct feedback alignment.
 
@@ -40,10 +40,7 @@ class DeepReservoir(Classifier[Settings], OnDevice[Settings]):
     """
 
     kind, settings_type = "reservoir", Settings
-    layout = (
-        *("nodes", "layers", "rule", "readout", "merge", "pool"),
-        *("feed", "patch", "stride", "whiten"),
-    )
+    adjustable = (*OnDevice.adjustable, *Stacking.specs())
 
     def __init__(self, **keywords: Any) -> None:
         super().__init__(**keywords)
@@ -65,6 +62,8 @@ class DeepReservoir(Classifier[Settings], OnDevice[Settings]):
         scaling = Scaling.of(grids)
         whitening = whitening_for(grids, scaling, Feed.of(choices))
         settings = resolve(choices, self._session, free_nodes="nodes" not in choices)
+        preset = with_preset({"preset": settings.preset}, grids) if settings.preset else {}
+        require_used({n: v for n, v in self._given.items() if v != preset.get(n)}, settings)
         device, fixed = self._session.device, {} if whitening is None else {"whitening": whitening}
         self._run = run = Run(
             self.kind, settings, scaling, classes, {}, fixed, physics=device.physics

@@ -11,11 +11,11 @@ from lightloop.base.arrays import Array
 from lightloop.base.checks import column_names, find_classes, require_columns, require_same_kind
 from lightloop.base.fields import Choices, documented
 from lightloop.base.files import Source
-from lightloop.base.messages import PROGRESS, log
-from lightloop.calibration.session import BENCH, State
+from lightloop.calibration.session import State
+from lightloop.contract.formats import WIDE_BITS
 from lightloop.data.scaling import Scaling
 from lightloop.data.sets import Dataset
-from lightloop.device.interface import Device, declared
+from lightloop.device.interface import Device
 from lightloop.errors import InputError
 from lightloop.series.benchmarks import benchmark_in
 from lightloop.series.capture import Capture
@@ -24,16 +24,17 @@ from lightloop.series.fitting import Fitting, Recordings, standardised
 from lightloop.series.live import Live
 from lightloop.series.readout import Features, tapped
 from lightloop.series.sequences import Sequences, as_inputs, as_targets, is_many, like
-from lightloop.series.settings import SeriesSettings, resolve, with_preset
+from lightloop.series.settings import SeriesSettings, require_used, resolve, with_preset
 from lightloop.series.tasks import LABELLED, decide, measure, require_met, varies
-from lightloop.training.estimator import Examples, OnDevice
+from lightloop.training import probe
+from lightloop.training.estimator import Examples
+from lightloop.training.on_device import ON_DEVICE, OnDevice
 from lightloop.training.runs import Epoch, Run
 
 _HEADROOM = 1.5  # over the training inputs' range, since later steps will go beyond it
-_BENCH = {"board", "loop", "hold", "snr_db", "optics"}
 
 
-@documented(SeriesSettings.specs() | BENCH | PROGRESS)
+@documented(SeriesSettings.specs() | ON_DEVICE)
 class SeriesReservoir(OnDevice[SeriesSettings]):
     """A delay-loop reservoir that gives a value or a class at every step of a series.
 
@@ -46,7 +47,9 @@ class SeriesReservoir(OnDevice[SeriesSettings]):
     """
 
     kind, settings_type = "series", SeriesSettings
-    layout = ("nodes", "layers", "task", "taps")
+    adjustable = (*OnDevice.adjustable, "replay", "washout")
+    # A readout that is fitted to the last digit bears no change of its bench, even on purpose.
+    tolerance, _moved_on_purpose = 0.0, False
 
     @classmethod
     def claims(cls, settings: Mapping[str, Any], data: str) -> bool:
@@ -62,26 +65,6 @@ class SeriesReservoir(OnDevice[SeriesSettings]):
         if self._task in LABELLED and data.y_test.dtype.kind == data.y_train.dtype.kind:
             require_met(data.y_test, find_classes(data.y_train.ravel())[0], "test")
         return data
-
-    @classmethod
-    def load(
-        cls, folder: Source, device: str | Device | None = None, **bench: Any
-    ) -> "SeriesReservoir":
-        """A readout suits its own bench's noise, so one that was fitted on `ideal` opens there."""
-        net = super().load(folder, device, **bench)
-        fitted_on = net.notes.get("device") or "model"
-        if device is None and not declared(fitted_on).has_noise:
-            net.set_params(device=fitted_on)
-        then, now = declared(fitted_on), declared(net._session.name or fitted_on)
-        if bench.keys() & _BENCH or (then.simulated, then.has_noise) != (
-            now.simulated,
-            now.has_noise,
-        ):
-            log.warning(
-                f"this readout was fitted on {fitted_on}, to that bench's noise; on another its "
-                "answers can be far off, so fit it again there"
-            )
-        return net
 
     def resume(self, x: Any, y: Any, out: Source) -> "SeriesReservoir":
         self._given.setdefault("task", self._read_own(out).settings.task)  # says how to read y
@@ -99,8 +82,8 @@ class SeriesReservoir(OnDevice[SeriesSettings]):
     def evaluate(self, x: Any, y: Any) -> dict[str, float]:
         """The task's figures after the wash-out, and then those of the linear baseline."""
         run, inputs = self.run, self._inputs(x)
-        linear = self._figures(tapped(inputs, run.settings.taps), "linear", inputs, x, y)
         own = self._figures(self._states(inputs), "readout", inputs, x, y)
+        linear = self._figures(tapped(inputs, run.settings.taps), "linear", inputs, x, y)
         return own | {f"linear_{name}": value for name, value in linear.items()}
 
     def score(self, x: Any, y: Any) -> float:
@@ -124,6 +107,24 @@ class SeriesReservoir(OnDevice[SeriesSettings]):
 
     def _resolve(self, choices: Choices, saved: State | None = None) -> SeriesSettings:
         return resolve(choices, self._session, np.zeros(1), self.run.scaling.shape[1], saved)
+
+    def _response(self, settings: SeriesSettings) -> Array:
+        loop = settings.loop_at(WIDE_BITS)
+        return probe.loop_response(self._session.device, loop, settings.phase, settings.nodes)
+
+    def _difference(self, then: Array, now: Array) -> str:
+        noisier = "it is noisier, and a readout suits the noise that it was fitted to"
+        return noisier if probe.is_noisier(then, now) else super()._difference(then, now)
+
+    def _require_same_physics(self, settings: SeriesSettings) -> None:
+        run, session = self.run, self._session
+        moved = run.ideal == session.device.has_noise or self._changes_loop or session.optics
+        if run.probe is None and run.physics == Device.physics and moved and not self._transfers:
+            raise InputError(  # format 1 kept no probe
+                "this readout was fitted on another bench, and suits only its noise; "
+                "fit it again, or move it with transfer=True (--transfer)"
+            )
+        super()._require_same_physics(settings)
 
     def _examples(self, x: Any, y: Any) -> Examples:
         values, lengths = as_inputs(x)
@@ -155,12 +156,12 @@ class SeriesReservoir(OnDevice[SeriesSettings]):
         scaling = replace(scaling, range=scaling.range * _HEADROOM)
         sizes = examples.lengths, examples.inputs.shape[1]
         settings = resolve(with_preset(self._given), self._session, *sizes)
+        require_used(self._given, settings)
         device = self._session.device
         self._run = run = Run(
             self.kind, settings, scaling, examples.classes, {}, physics=device.physics
         )
         Fitting(run, examples, device).choose_masks()
-        self.notes["device"] = self.device if isinstance(self.device, str) else None
 
     def _epochs(self, examples: Examples) -> Iterator[Epoch]:
         assert isinstance(examples, Recordings)
@@ -181,6 +182,7 @@ class SeriesReservoir(OnDevice[SeriesSettings]):
 
     def _states(self, inputs: Sequences, first: int = 0) -> Features:
         run = self.run
+        self._require_finished()
         if "readout" not in run.fixed:
             raise InputError("this run stopped before it had a readout; resume it")
         self._device()

@@ -118,3 +118,14 @@ def resolve(
     settings = SeriesSettings.of({"replay": memory, "washout": washout} | choices)
     # Descent works on narrow drives, in which a small scale would be lost.
     return replace(settings, scale=0.5) if settings.descends and not settings.scale else settings
+
+
+def require_used(given: Choices, settings: SeriesSettings) -> None:
+    """Refuse settings that this rule and this solver would ignore."""
+    if not settings.descends:
+        cause = "only a ridge readout is fitted"
+        settings.refuse_unused(given, ("epochs", "batch", "rate", "decay"), cause)
+    if settings.solver != "ridge":
+        settings.refuse_unused(given, ("penalty",), "the solver is not ridge")
+    if not RULES[settings.rule].uses_g:
+        settings.refuse_unused(given, ("g",), f"rule {settings.rule} takes no g")

@@ -32,6 +32,7 @@ class Classifier(Estimator[S]):
 
     def scores(self, x: ArrayLike) -> Array:
         """The readout's outputs, with a column for each of `run.classes`."""
+        self._require_finished()
         samples = as_samples(x)
         self.run.scaling.require_alike(samples)
         require_columns(x, self.run.notes.get("columns"))

@@ -1,16 +1,16 @@
 """What every kind of network does for its user: fit, resume, save and load."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 from numpy.typing import ArrayLike
 
 from lightloop.base.arrays import Array, sha256
-from lightloop.base.fields import Choices
+from lightloop.base.fields import Keyworded, Spec
 from lightloop.base.files import Source
-from lightloop.calibration.session import BENCH, State, take_session
+from lightloop.base.messages import PROGRESS
 from lightloop.data.sets import Dataset, load
 from lightloop.device.interface import Device
 from lightloop.errors import InputError
@@ -19,6 +19,9 @@ from lightloop.training.params import Params
 from lightloop.training.runs import Epoch, Run, S, read_run, require_vacant, run_record, write_run
 
 E = TypeVar("E", bound="Estimator[Any]")
+
+#: The keywords that every estimator takes beside its settings.
+COMMON = PROGRESS | {"unfinished": Spec(False, "predict even if training was cut short", bool)}
 
 
 class Examples(NamedTuple):
@@ -33,7 +36,7 @@ class Examples(NamedTuple):
         return sha256(self.inputs, self.targets)
 
 
-class Estimator(Params, ABC, Generic[S]):
+class Estimator(Params, Keyworded, ABC, Generic[S]):
     """The base of every network that users fit, save and load.
 
     After `fit` or `load`, `run` holds the weights, the history, and the settings as given and as
@@ -42,11 +45,11 @@ class Estimator(Params, ABC, Generic[S]):
 
     kind: ClassVar[str]
     settings_type: type[S]
-    #: The settings that saved weights depend on.
-    layout: ClassVar[tuple[str, ...]]
+    #: The settings that prediction depends on, and that `load` may change.
+    adjustable: ClassVar[Collection[str]]
 
-    def __init__(self, *, progress: bool = True, **settings: Any) -> None:
-        self.progress = progress
+    def __init__(self, *, progress: bool = True, unfinished: bool = False, **settings: Any) -> None:
+        self.progress, self._takes_unfinished = progress, unfinished
         self.notes: dict[str, Any] = {}
         self._given = self.settings_type.checked(settings)
         self._run: Run[S] | None = None
@@ -102,6 +105,7 @@ class Estimator(Params, ABC, Generic[S]):
         earlier = self._run
         try:
             self._start(examples)
+            self._remember_physics()
         except BaseException:
             # Settings that are refused must not leave a run behind, or replace one.
             self._run = earlier
@@ -135,18 +139,35 @@ class Estimator(Params, ABC, Generic[S]):
 
     @classmethod
     def load(cls: type[E], folder: Source, device: str | Device | None = None, **changes: Any) -> E:
-        """Open a saved run. `changes` are keywords that leave its shape alone, such as `loop`."""
+        """Open a saved run on the bench that it was trained on, unless `changes` say otherwise."""
         run = cls._read_own(folder)
         if device is not None:
             changes["device"] = device
-        net, saved = cls(**run.given | changes), run.settings.chosen()
+        net, saved = cls(**cls._keywords_for(run, changes)), run.settings.chosen()
         changed = {n: v for n, v in net._given.items() if n in changes or v != run.given.get(n)}
-        for name in cls.layout:
-            if changed.get(name, saved.get(name)) != saved.get(name):
+        for name in changed.keys() - cls.adjustable:
+            if changed[name] != saved.get(name) and name in run.settings.specs():
                 raise InputError(f"the saved weights need {name} {saved.get(name)}; leave it out")
         run.settings, run.given = type(run.settings).of(saved | changed), net._given
         net._run, net.notes = run, run.notes
         return net
+
+    @classmethod
+    def _keywords_for(cls, run: Run[S], changes: dict[str, Any]) -> dict[str, Any]:
+        """The keywords that open a saved run, with these changes."""
+        return run.given | changes
+
+    def _remember_physics(self) -> None:
+        """Note in the run how the physics behaves now, if there is any."""
+
+    def _require_finished(self) -> None:
+        if not (self.run.finished or (self._takes_unfinished and self.run.history)):
+            epochs = len(self.run.history)
+            checkpoint = ", or ask for its last checkpoint with unfinished=True (--unfinished)"
+            raise InputError(
+                f"this run is unfinished, with {epochs} epochs done; "
+                f"resume it{checkpoint * bool(epochs)}"
+            )
 
     def close(self) -> None:
         """Release a device that was opened by name. The next use opens it again."""
@@ -175,6 +196,7 @@ class Estimator(Params, ABC, Generic[S]):
             for epoch in self._epochs(examples):
                 run.history.append(epoch)
                 self._checkpoint(out)
+            self._remember_physics()
             run.finished = True
             self._checkpoint(out)
         if out is not None:
@@ -184,41 +206,3 @@ class Estimator(Params, ABC, Generic[S]):
     def _checkpoint(self, out: Source | None) -> None:
         if out is not None:
             write_run(Path(out), self.run)
-
-
-class OnDevice(Estimator[S]):
-    """An estimator that streams through the delay loop. It also takes the keywords of `BENCH`."""
-
-    def __init__(self, *, progress: bool = True, **keywords: Any) -> None:
-        self.device = keywords.get("device", BENCH["device"].default)
-        self._session = take_session(keywords, progress)
-        super().__init__(progress=progress, **keywords)
-
-    def close(self) -> None:
-        self._session.close()
-
-    @abstractmethod
-    def _resolve(self, choices: Choices, saved: State | None = None) -> S:
-        """Open the session, and make the choices that depend on the bench."""
-
-    def _device(self) -> Device:
-        """The device of `run`, which is opened if it is not open."""
-        run, session = self.run, self._session
-        if not session.is_open:
-            with session.closed_on_failure():
-                settings = self._resolve(run.settings.chosen(), run.bench)
-                if session.device.physics != run.physics:
-                    raise InputError(
-                        f"these weights were trained through the {run.physics}, and this device is "
-                        f"the {session.device.physics}; give the device that they were trained on"
-                    )
-                run.settings = settings
-        return session.device
-
-    def _take_over(self, run: Run[S]) -> None:
-        super()._take_over(run)
-        self._session.resume(run.bench)
-
-    def _checkpoint(self, out: Source | None) -> None:
-        self.run.bench = self._session.state()
-        super()._checkpoint(out)

@@ -58,6 +58,8 @@ class Run(Generic[S]):
     bench: dict[str, Any] | None = None  # its calibration, drift and clock, if it was not known
     physics: str = Device.physics
     given: Choices = field(default_factory=dict)  # those of the settings that the user chose
+    probe: Array | None = None  # the physics' response to a fixed drive
+    ideal: bool = False  # whether it was trained without converters or noise
 
     @property
     def weights_sha256(self) -> str:
@@ -88,6 +90,7 @@ def write_run(folder: Path, run: Run[Any]) -> None:
         "input_mean": run.scaling.mean,
         "input_deviation": run.scaling.deviation,
     }
+    arrays |= {} if run.probe is None else {"probe": run.probe}
     arrays |= {f"{name}.fixed": array for name, array in run.fixed.items()}
     for name, parameter in run.parameters.items():
         arrays |= {f"{name}.{part}": array for part, array in vars(parameter).items()}
@@ -106,6 +109,7 @@ def write_run(folder: Path, run: Run[Any]) -> None:
         "notes": run.notes,
         "bench": run.bench,
         "physics": run.physics,
+        "ideal": run.ideal,
         "history": [asdict(epoch) for epoch in run.history],
     }
     folder.mkdir(parents=True, exist_ok=True)
@@ -169,6 +173,8 @@ def read_run(folder: Path, settings_type: type[S]) -> Run[S]:
             record["physics"],
             # Format 1 did not keep them apart, so all its settings count as given.
             chosen if record["version"] == 1 else checked(record["given"]),
+            arrays.get("probe"),
+            bool(record.get("ideal", dict(record["notes"]).get("device") == "ideal")),
         )
         if run.weights_sha256 != record["weights_sha256"]:
             raise ValueError("its weights do not match their digest")
