@@ -12,13 +12,16 @@ import pytest
 import lightloop as ll
 from host.tests.test_cifar import pack, write_batches
 from host.tests.test_data import IDX_NAMES, assert_whole, write_idx
+from lightloop.cli import main
 from lightloop.data.readers.downloads import DOWNLOADS, Download
 
 
 class Site(SimpleHTTPRequestHandler):
     def do_GET(self):
         self.server.requests.append(self.path)
-        if self.server.online:
+        if self.path.startswith("/busy/"):
+            self.send_error(503)
+        elif self.server.online:
             super().do_GET()
 
     def log_message(self, *_):
@@ -39,7 +42,7 @@ def site(tmp_path, monkeypatch):
         for name, real in DOWNLOADS.items():
             md5 = {file: hashlib.md5((folder / file).read_bytes()).hexdigest() for file in real.md5}
             url = f"http://127.0.0.1:{server.server_port}/"
-            monkeypatch.setitem(DOWNLOADS, name, Download(url, md5))
+            monkeypatch.setitem(DOWNLOADS, name, Download((url,), md5))
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server
         server.shutdown()
@@ -64,6 +67,33 @@ def test_a_wrong_download_is_not_kept_and_a_damaged_copy_is_replaced(site, tmp_p
     served.write_bytes(content)
     cached.write_bytes(content[:-1])
     assert_whole(ll.load("mnist"))
+
+
+def use_mirrors(monkeypatch, *folders):
+    (url,), md5 = DOWNLOADS["mnist"]
+    monkeypatch.setitem(DOWNLOADS, "mnist", Download(tuple(url + each for each in folders), md5))
+
+
+def test_a_mirror_that_fails_or_sends_another_file_is_passed_over(site, tmp_path, monkeypatch):
+    (tmp_path / "site" / "wrong").mkdir()
+    (tmp_path / "site" / "wrong" / f"{IDX_NAMES[0]}.gz").write_text("<html>Moved</html>")
+    use_mirrors(monkeypatch, "busy/", "wrong/", "")
+    assert_whole(ll.load("mnist"))
+    assert len(site.requests) == 2 + 4
+
+
+def test_the_refusal_gives_each_mirrors_status(monkeypatch, capsys):
+    use_mirrors(monkeypatch, "busy/", "gone/")
+    with pytest.raises(ll.InputError, match=r"busy/: HTTP 503 Service Unav.*gone/: HTTP 404"):
+        ll.load("mnist")
+    assert main(["train", "--data", "mnist"]) != 0
+    assert "HTTP 404" in capsys.readouterr().err
+
+
+def test_a_cache_that_cannot_be_written_is_not_blamed_on_the_network(tmp_path):
+    (tmp_path / "cache").write_text("a file")
+    with pytest.raises(ll.InputError, match=r"cannot be written .* LIGHTLOOP_CACHE"):
+        ll.load("mnist")
 
 
 def test_offline_the_message_says_what_to_copy_where_and_that_works(site, tmp_path):

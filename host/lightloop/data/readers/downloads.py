@@ -8,13 +8,16 @@ from lightloop.errors import InputError
 
 
 class Download(NamedTuple):
-    url: str
+    mirrors: tuple[str, ...]  # tried in turn
     md5: dict[str, str]  # by file, as the set's makers or torchvision publish them
 
 
 DOWNLOADS = {
     "mnist": Download(
-        "https://ossci-datasets.s3.amazonaws.com/mnist/",
+        (
+            "https://ossci-datasets.s3.amazonaws.com/mnist/",
+            "https://storage.googleapis.com/cvdf-datasets/mnist/",
+        ),
         {
             "train-images-idx3-ubyte.gz": "f68b3c2dcbeaaa9fbdd348bbdeb94873",
             "train-labels-idx1-ubyte.gz": "d53e105ee54ea40749a09fcbcd1e9432",
@@ -23,7 +26,10 @@ DOWNLOADS = {
         },
     ),
     "fashion-mnist": Download(
-        "http://fashion-mnist.s3-website.eu-central-1.amazonaws.com/",
+        (
+            "https://raw.githubusercontent.com/zalandoresearch/fashion-mnist/master/data/fashion/",
+            "http://fashion-mnist.s3-website.eu-central-1.amazonaws.com/",
+        ),
         {
             "train-images-idx3-ubyte.gz": "8d4fb7e6c68d591d4c3dfef9ec88bf0d",
             "train-labels-idx1-ubyte.gz": "25c81989df183df01b3e8a0aad5dffbe",
@@ -32,7 +38,7 @@ DOWNLOADS = {
         },
     ),
     "cifar-10": Download(
-        "https://www.cs.toronto.edu/~kriz/",
+        ("https://cave.cs.toronto.edu/kriz/", "https://www.cs.toronto.edu/~kriz/"),
         {"cifar-10-binary.tar.gz": "c32a1d4ab5d03f1284b67883e8d87530"},
     ),
 }
@@ -40,8 +46,8 @@ DOWNLOADS = {
 
 def fetch(name: str) -> Path:
     """The set's one file, or the folder of its several. Every use checks them."""
-    url, md5 = DOWNLOADS[name]
-    by_hand = f"fetch {', '.join(md5)} from {url} on another machine"
+    mirrors, md5 = DOWNLOADS[name]
+    by_hand = f"fetch {', '.join(md5)} from {mirrors[0]} on another machine"
     try:
         import pooch
     except ModuleNotFoundError as error:
@@ -49,22 +55,32 @@ def fetch(name: str) -> Path:
             f"downloading {name} needs the package pooch; install it, or {by_hand} and give "
             f"{'their folder' if len(md5) > 1 else 'that file'} as the data"
         ) from error
-    cache = pooch.create(pooch.os_cache("lightloop"), url, env="LIGHTLOOP_CACHE").abspath
-    folder = Path(cache, name)
-    try:
-        for file, digest in md5.items():
-            pooch.retrieve(
-                url + file, f"md5:{digest}", file, folder, progressbar=sys.stderr.isatty()
+    cache = pooch.create(pooch.os_cache("lightloop"), "", env="LIGHTLOOP_CACHE").abspath
+    folder, bar = Path(cache, name), sys.stderr.isatty()
+    failures: dict[str, str] = {}  # a mirror that has failed is asked last for the next file
+    for file, digest in md5.items():
+        for url in sorted(mirrors, key=failures.__contains__):
+            try:
+                pooch.retrieve(url + file, f"md5:{digest}", file, folder, progressbar=bar)
+                break
+            except (OSError, ValueError) as error:
+                if isinstance(error, OSError) and error.errno:  # those of `requests` have none
+                    raise InputError(
+                        f"{folder} cannot be written ({error.strerror}); set LIGHTLOOP_CACHE to a "
+                        "folder that can"
+                    ) from error
+                failures[url] = _cause(error)
+        else:
+            causes = "; ".join(f"{url}: {cause}" for url, cause in failures.items())
+            raise InputError(
+                f"{file} could not be downloaded ({causes}); try again, or if this machine is "
+                f"offline, {by_hand} and copy into {folder}"
             )
-    except PermissionError as error:
-        raise InputError(
-            f"{folder} cannot be written; set LIGHTLOOP_CACHE to one that can"
-        ) from error
-    except (OSError, ValueError) as error:
-        # The errors of `requests` are OSErrors, whose text is a page of nested causes.
-        cause = type(error).__name__ if isinstance(error, OSError) else "its checksum is wrong"
-        raise InputError(
-            f"{file} could not be downloaded ({cause}); try again, or if this machine is "
-            f"offline, {by_hand} and copy into {folder}"
-        ) from error
     return folder if len(md5) > 1 else folder / file
+
+
+def _cause(error: Exception) -> str:
+    """Why a download failed, in a few words. `requests` itself gives a page of nested causes."""
+    if (response := getattr(error, "response", None)) is not None:
+        return f"HTTP {response.status_code} {response.reason}"
+    return type(error).__name__ if isinstance(error, OSError) else "its checksum is wrong"
