@@ -167,9 +167,13 @@ def test_a_sparse_matrix_is_refused_in_v7(tmp_path, kind):
         ll.load(tmp_path / "data.mat")
 
 
-def test_a_string_object_in_v7_is_passed_over_and_its_remedy_named(tmp_path):
+@pytest.mark.parametrize("kind", [b"string", b"categorical"])
+def test_an_object_in_v7_is_passed_over_and_its_remedy_named(tmp_path, kind):
     def append_object(name):
-        texts = (struct.pack("<2I8s", 1, len(text), text) for text in (name, b"MCOS", b"string"))
+        texts = (
+            struct.pack(f"<2I{-(-len(text) // 8) * 8}s", 1, len(text), text)
+            for text in (name, b"MCOS", kind)
+        )
         body = struct.pack("<4I", 6, 8, 17, 0) + b"".join(texts) + struct.pack("<2I", 14, 0)
         path.write_bytes(path.read_bytes() + struct.pack("<2I", 14, len(body)) + body)
 

@@ -59,7 +59,11 @@ def _read_classic(path: Path, file: IO[bytes]) -> dict[str, Array]:
     variables, kinds, arrays, size = dict(varmats_from_mat(file)), {}, {}, 0
     roles = find_roles(path, list(variables))
     for name in roles.values():
-        ((_, shape, kinds[name]),) = whosmat(variables[name], chars_as_strings=False)
+        try:
+            ((_, shape, kinds[name]),) = whosmat(variables[name], chars_as_strings=False)
+        except TypeError as error:
+            # An object's header has no shape. Before 1.18, SciPy does not even see its name.
+            raise _unreadable(path, name, "string, categorical or table") from error
         require_size(path, size := size + math.prod(shape) * _element_size(path, name, kinds[name]))
     _try_apart([variables[name].getvalue() for name in kinds])
     for role, name in roles.items():
