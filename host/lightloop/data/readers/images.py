@@ -1,7 +1,9 @@
 """Folders of images by class: CLASS/*.png, or train/CLASS/*.png beside test/CLASS/*.png."""
 
+import re
 import warnings
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -9,8 +11,13 @@ from lightloop.base.arrays import Array
 from lightloop.data.readers.common import entries, require_size
 from lightloop.errors import InputError
 
-_SUFFIXES = (".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
-_SPLITS = {"_train": ("train",), "_test": ("test", "val", "valid", "validation")}
+_is_image = re.compile(r"(?i)\.(bmp|gif|jfif|jpe?g|p[bgnp]m|png|tiff?|webp)").fullmatch
+_is_unread = re.compile(r"(?i)\.(arw|avif|cr[23]|dcm|dng|exr|fits|hei[cf]|jp2|jxl|nef)").fullmatch
+_SPLITS = {
+    "_train": ("train", "training"),
+    "_test": ("test", "testing", "val", "valid", "validation"),
+}
+_BITS, _PHOTOMETRIC, _DESCRIPTION, _SAMPLES, _SAMPLE_FORMAT = 258, 262, 270, 277, 339  # TIFF tags
 
 
 def read_image_folder(folder: Path, shuffle: bool) -> dict[str, Array]:
@@ -26,6 +33,8 @@ def read_image_folder(folder: Path, shuffle: bool) -> dict[str, Array]:
         for name in reversed(names)
         if name in inner
     }
+    if "_train" not in roots:
+        _refuse_sets_as_classes(folder)
     roots = roots if "_train" in roots else {"": folder}
     sets = {suffix: _labelled(root, shuffle) for suffix, root in roots.items()}
     # Read together, so that grey files in one set and colour files in another come out alike.
@@ -47,10 +56,26 @@ def _folders(folder: Path) -> list[Path]:
     return [path for path in entries(folder) if path.is_dir()]
 
 
+def _refuse_sets_as_classes(folder: Path) -> None:
+    names = {path.name.lower() for path in _folders(folder)}
+    if all(names & set(spellings) for spellings in _SPLITS.values()):
+        raise InputError(
+            f"the training images in {folder} have no classes; put them in a folder for each, "
+            "as in train/CLASS/"
+        )
+
+
 def _images(folder: Path) -> list[Path]:
-    found = []
-    for path in entries(folder):
-        found += _images(path) if path.is_dir() else [path] * (path.suffix.lower() in _SUFFIXES)
+    """The images in a folder and below it. One in another format needs a copy that can be read."""
+    found, paths = [], entries(folder)
+    stems = {path.stem for path in paths if _is_image(path.suffix)}
+    for path in paths:
+        if path.is_dir():
+            found += _images(path)
+        elif _is_image(path.suffix):
+            found.append(path)
+        elif _is_unread(path.suffix) and path.stem not in stems:
+            raise InputError(f"{path} is in a format that Lightloop does not read; save it as PNG")
     return found
 
 
@@ -85,33 +110,77 @@ def _read(folder: Path, paths: list[Path]) -> Array:
 
 def _pixels(path: Path) -> Array:
     """The shape (rows, columns, channels), with one channel if the picture is grey."""
-    from PIL import Image, ImageOps
+    from PIL import Image
 
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("error", Image.DecompressionBombWarning)
             file = Image.open(path)
         with file:
-            if getattr(file, "n_frames", 1) > 1 and file.format != "MPO":  # MPO: a JPEG's preview
-                raise InputError(f"{path} holds several frames; save each as a file of its own")
-            if file.mode[0] not in "IF" and ";16" in str(file.tile):
-                raise InputError(f"{path} has 16-bit colour, which would lose bits; use an .npz")
-            image = ImageOps.exif_transpose(file)
-            if "A" in image.mode or (image.mode == "P" and "transparency" in image.info):
-                image = Image.alpha_composite(
-                    Image.new("RGBA", image.size, "white"), image.convert("RGBA")
-                )
-            deep = image.mode[0] in "IF"  # one channel of more than 8 bits
-            pixels: Array = np.atleast_3d(np.asarray(image if deep else image.convert("RGB")))
+            _refuse_losses(path, file)
+            pixels: Array = np.atleast_3d(_decode(file))
     except InputError:
         raise
     except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
         raise InputError(f"{path} has over {Image.MAX_IMAGE_PIXELS:,} pixels; shrink it") from error
     except (OSError, SyntaxError, ValueError) as error:
-        raise InputError(f"{path} is not a whole image ({error}); replace or remove it") from error
-    pixels = pixels.astype(pixels.dtype.newbyteorder("="), copy=False)
+        raise InputError(
+            f"{path} is not a whole image of a kind that Pillow reads ({error}); "
+            "replace or remove it"
+        ) from error
     return pixels[..., :1] if (pixels == pixels[..., :1]).all() else pixels
 
 
+def _refuse_losses(path: Path, file: Any) -> None:
+    """Refuse an opened image of which Pillow would drop or garble a part without a word."""
+    tags, tile = getattr(file, "tag_v2", {}), str(file.tile)
+    # ImageJ gives a large stack one directory, and counts its frames in the description.
+    stack = re.search(r"^images=(?!1$)", str(tags.get(_DESCRIPTION)), re.MULTILINE)
+    if stack or (getattr(file, "n_frames", 1) > 1 and file.format != "MPO"):  # a JPEG's preview
+        raise InputError(f"{path} holds several frames; save each as a file of its own")
+    if tags.get(_SAMPLES, 1) > len(set(file.getbands()) - {"X"}):
+        raise InputError(f"{path} has channels besides grey or colour; save them in an .npz")
+    if file.mode[0] in "IF":
+        # libtiff swaps the bytes, and then Pillow swaps them again.
+        if "libtiff" in tile and re.search(r";(16|32)B[SF]", tile):
+            raise InputError(f"{path} is compressed and big-endian; save it without compression")
+        return
+    largest = file.tile[0][3][-1] if file.format == "PPM" else 0  # or a letter, if it is 255
+    if (
+        re.search(";16[BLN]", tile)  # BGR;16 is a whole pixel in 16 bits
+        or np.max(tags.get(_BITS, 8)) > 8
+        or (isinstance(largest, int) and largest > 255)
+    ):
+        raise InputError(f"{path} has 16-bit colour, which would lose bits; use an .npz")
+
+
+def _decode(file: Any) -> Array:
+    """Decode an opened image, upright. White has the largest value, and fills what is clear."""
+    from PIL import Image, ImageOps
+
+    tags, packed = dict(getattr(file, "tag_v2", {})), re.search(r"'L;([24])'", str(file.tile))
+    image, clear = ImageOps.exif_transpose(file), file.info.get("transparency")
+    if image.mode in ("1", "L") or image.mode[0] in "IF":
+        grey = np.array(image.convert("L") if image.mode == "1" else image)
+        if grey.itemsize > 1 and file.format in ("PNG", "PPM"):
+            grey = grey.astype(np.uint16)  # as some versions of Pillow give it anyway
+        grey = grey.astype(grey.dtype.newbyteorder("="), copy=False)
+        # Pillow takes a TIFF's 8-bit integers as unsigned, and its 32-bit ones as signed.
+        signed = np.max(tags.get(_SAMPLE_FORMAT, 1)) == 2
+        if tags and grey.dtype.kind != "f":
+            grey = grey.view(f"{'i' if signed else 'u'}{grey.itemsize}")
+        if tags.get(_PHOTOMETRIC) == 0 and grey.dtype == np.uint16:
+            grey = ~grey  # 0 is white, which Pillow heeds only up to 8 bits
+        if clear is not None:
+            # Pillow stretches 2 and 4 bits to 8, but older versions leave this value as it was.
+            top = 2 ** int(packed[1]) - 1 if packed else 0
+            stretch = 255 // top if 0 < clear <= top else 1
+            grey[grey == clear * stretch] = np.iinfo(grey.dtype).max
+        return grey
+    if "A" in image.mode or clear is not None:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return np.asarray(image.convert("RGB"))
+
+
 def _describe(pixels: Array) -> str:
-    return f"{pixels.shape[1]} x {pixels.shape[0]} pixels of {8 * pixels.itemsize} bits"
+    return f"{pixels.shape[1]} x {pixels.shape[0]} pixels of {pixels.dtype.name}"
