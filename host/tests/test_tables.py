@@ -60,6 +60,8 @@ SAVED = {
     "pandas' index": first_column("", [3, 0, 2, 1]),
     "identifiers": first_column("Sample ID", ["s1", "s2", "s3", "s4"]),
     "time axis": first_column("Time (ms)", [-0.1, 0, 0.1, 0.2]),
+    "file names": first_column("Datei", ["a.spc", "b.spc", "d.spc", "c.spc"]),
+    "dates": first_column("Gemessen", ["30.01.2024", "30.01.2024", "31.01.2024", "01.02.2024"]),
     "time stamps": first_column("timestamp", [f"2024-05-01 12:00:0{n}" for n in range(4)]),
 }
 
@@ -162,6 +164,10 @@ def test_what_the_csv_module_writes_comes_back_exactly(tmp_path_factory, rows, s
         ('a,label\n"1,200",x\n950,y\n', "',' may mark decimals or thousands"),
         ("a;label\n1.200;x\n950;y\n", "'.' may mark decimals or thousands"),
         ("a,label\n1,1.1\n2,1.10\n", "'1.10' .* and another cell '1.1'"),
+        (CLEAN.replace("cat", "Cat", 1), "line 5 .* 'cat' .* and another cell 'Cat'"),
+        (first_column("", [0.3, 0.1, 0.4, 0.2]), "measurements without a name"),
+        (first_column("bias", ["1 V", "3 V", "2 V", "4 V"]), "'1 V' in the column 'bias'"),
+        (first_column("colour", ["red", "red", "blue", "red"]), "'red' in the column 'colour'"),
         ("time,label\n1,a\n2,b\n", "no inputs besides"),
         ("a,b,label\n" + "1.000000,,x\n" * 6000 + "1,2,y\n", "line 6002 .* is empty above"),
     ],
@@ -172,10 +178,9 @@ def test_what_is_broken_or_ambiguous_is_named(table, content, cause):
         ll.load(table(content), target="label")
 
 
-def test_columns_left_out_and_labels_that_look_like_slips_are_reported(table, caplog):
-    path = table(first_column("Time", range(4)).replace("cat", "Cat", 1))
-    assert read_arrays(path, "label")["y"].tolist() == ["Cat", *Y[1:]]
-    assert "'Time'" in caplog.text and "'Cat' and 'cat'" in caplog.text
+def test_columns_left_out_are_reported(table, caplog):
+    assert read_arrays(table(first_column("Time", range(4))), "label")["x"].tolist() == X
+    assert "'Time'" in caplog.text
 
 
 def test_load_names_the_columns_and_keeps_rows_paired(table):

@@ -1,5 +1,6 @@
 """Data sets, by name or from users' files. `readers` has a module for each format."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +10,7 @@ import numpy as np
 from lightloop.base.arrays import Array
 from lightloop.base.checks import as_labels, as_samples, require_limit, require_same_kind
 from lightloop.base.files import Source
+from lightloop.data.named import with_names
 from lightloop.data.readers.cifar import read_cifar_archive, read_cifar_folder
 from lightloop.data.readers.common import listed
 from lightloop.data.readers.downloads import DOWNLOADS, fetch
@@ -28,13 +30,20 @@ _FORMATS = "an .npz, .mat, .csv or .tsv file, or a folder of images, IDX files o
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    """Unpacks as its four arrays. For a table, `columns` names the columns of `x`."""
+    """Unpacks as its four arrays. For a table, `columns` names the columns of `x`.
+
+    `x_train` and `x_test` carry those names too, so that a network fitted to them records them.
+    """
 
     x_train: Array
     y_train: Array
     x_test: Array
     y_test: Array
     columns: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        for name in ("x_train", "x_test"):
+            object.__setattr__(self, name, with_names(getattr(self, name), self.columns))
 
     def __iter__(self) -> Iterator[Array]:
         return iter((self.x_train, self.y_train, self.x_test, self.y_test))
@@ -79,14 +88,16 @@ def read_arrays(
     target: str | None = None,
     columns: Sequence[str] | None = None,
     shape: Sequence[int] | None = None,
+    series: bool = False,
 ) -> dict[str, Array]:
     """What a source holds of x, y, x_train, y_train, x_test and y_test, unchecked and in order.
 
     A table gives `x` as (rows, columns), its `columns` by name, and the column `target` as `y`.
     Its index and its time axis are left out. `columns` and `shape` are as in `load_samples`.
+    The rows of a `series` must run forwards in time.
     """
     path = _find(source)
-    return _read(path, target, columns, shape) or read_image_folder(path, shuffle=False)
+    return _read(path, target, columns, shape, series) or read_image_folder(path, shuffle=False)
 
 
 def load_samples(
@@ -125,10 +136,11 @@ def _read(
     target: str | None,
     columns: Sequence[str] | None = None,
     shape: Sequence[int] | None = None,
+    series: bool = False,
 ) -> dict[str, Array]:
-    """Nothing, for a folder that can only be one of images."""
+    """Read a source by its format. The result is empty for a folder that may hold images."""
     if _is_table(path):
-        return read_table(path, target, columns)
+        return read_table(path, target, columns, math.prod(shape) if shape else None, series)
     name = path.name.lower()
     if not (path.is_dir() or name.endswith((".npz", ".mat", ".tar.gz", ".tgz"))):
         raise InputError(f"{path} is no kind of file that Lightloop reads; give {_FORMATS}")

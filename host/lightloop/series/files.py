@@ -36,7 +36,7 @@ def load_inputs(
     """The series to predict for: a table's named `columns`, the array `x`, or the test set."""
     if benchmark_in(source):
         return load_benchmark(str(source)).x_test
-    arrays = read_arrays(source, None, columns, shape)
+    arrays = read_arrays(source, None, columns, shape, series=True)
     if not arrays.keys() & {"x", "x_test"}:
         raise InputError(f"{source} has no x or x_test; save the series under the name x")
     return arrays["x" if "x" in arrays else "x_test"]
@@ -51,7 +51,7 @@ def is_measured(y: Array) -> bool:
 
 
 def _read(source: Source, target: str | None) -> Dataset:
-    arrays = read_arrays(source, target)
+    arrays = read_arrays(source, target, series=True)
     divided = "x_train" in arrays or "x_test" in arrays
     names = ("x_train", "y_train", "x_test", "y_test") if divided else ("x", "y")
     for name in names:

@@ -9,7 +9,6 @@ from unicodedata import normalize
 import numpy as np
 
 from lightloop.base.arrays import Array
-from lightloop.base.messages import log
 from lightloop.data.readers.common import require_size
 from lightloop.data.readers.sheet import Sheet, fold, is_missing, is_number
 
@@ -74,7 +73,7 @@ class Cells:
                 raise self.sheet.refusal(index, cell, "which is not UTF-8; save it as CSV UTF-8")
         if words or any(map(_CODE.fullmatch, texts)):
             require_size(self.sheet.path, 4 * rows * max(map(len, texts)))
-            _warn_of_slips(texts)
+            self._refuse_slips(index, cells, texts)
             return np.array(texts)
         if all(map(_INTEGER.fullmatch, texts)):
             return np.array(list(map(int, texts)), np.int64)
@@ -89,6 +88,15 @@ class Cells:
                 )
         return values
 
+    def _refuse_slips(self, index: int, cells: list[str], labels: list[str]) -> None:
+        """Refuse Cat beside cat. Short labels may well differ only in case, as Co and CO do."""
+        spelt: dict[str, str] = {}
+        for cell, label in zip(cells, labels, strict=True):
+            first = spelt.setdefault(fold(label).rstrip("."), label)
+            if len(label) > 2 and first != label:
+                remedy = "write them alike, or add a letter to one if they are two classes"
+                raise self.sheet.refusal(index, cell, f"and another cell {first!r}; {remedy}")
+
 
 def is_measurement(cells: list[str]) -> bool:
     fractions = {cell for cell in cells if not _INTEGER.fullmatch(cell)}
@@ -101,12 +109,3 @@ def number(cell: str) -> float:
         return float(cell.replace(",", ".").replace(_MINUS, "-"))
     except ValueError:
         return math.nan
-
-
-def _warn_of_slips(labels: list[str]) -> None:
-    """Short labels may well differ only in case, as Co and CO do."""
-    spelt: dict[str, str] = {}
-    for label in labels:
-        if len(label) > 2 and (first := spelt.setdefault(fold(label).rstrip("."), label)) != label:
-            log.warning(f"{first!r} and {label!r} count as two classes")
-            return

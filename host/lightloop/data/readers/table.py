@@ -1,6 +1,6 @@
 """CSV and TSV tables, read a block at a time."""
 
-import re
+import logging
 from array import array
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -10,26 +10,31 @@ from pathlib import Path
 import numpy as np
 
 from lightloop.base.arrays import Array
-from lightloop.base.messages import log
-from lightloop.data.readers.cells import Cells, is_measurement, number
+from lightloop.data.readers.axes import find_axes, is_aside, require_forwards
+from lightloop.data.readers.cells import Cells, is_measurement
 from lightloop.data.readers.common import listed, require_size
-from lightloop.data.readers.sheet import Sheet, find_sheet, fold, is_number
+from lightloop.data.readers.sheet import Sheet, find_sheet, fold
 from lightloop.errors import InputError
 
 _BLOCK = 1 << 11  # cells at a time
-_ASIDE = re.compile(r"(?i)unnamed: \d+|index|idx|(sample.?)?id|(note|remark|comment)s?")
-_AXIS = re.compile(
-    r"X|(?i:(t|time|timestamp|date|datetime|seconds?|x-axis|sample|step|row|no|nr)"
-    r"([\W_]+([fpnuµm]?s|sec|seconds|utc)?\W*)?)"
-)
+_REMEDY = "begin its name with 'input'"
 
 
-def read_table(path: Path, target: str | None, columns: Sequence[str] | None) -> dict[str, Array]:
-    """`x` and its `columns`, which default to all that hold inputs; and the `target` as `y`."""
+def read_table(
+    path: Path,
+    target: str | None,
+    columns: Sequence[str] | None,
+    width: int | None = None,
+    series: bool = False,
+) -> dict[str, Array]:
+    """`x` and its `columns`, which default to all that hold inputs; and the `target` as `y`.
+
+    `width` is the number of inputs that a trained network takes. A `series` must run forwards.
+    """
     asked = [] if target is None else [target]
     sheet = find_sheet(path, [*(columns or ()), *asked])
     targets, cells = _find(sheet, asked), Cells(sheet)
-    names, empty = (columns, []) if columns else _choose_inputs(sheet, targets)
+    names, empty, aside = (list(columns), [], []) if columns else _sort_columns(sheet, targets)
     inputs = _find(sheet, names)
     # Labels are kept as codes until the last one has shown whether they all are numbers.
     measured = any(is_measurement(sheet.column(index)) for index in targets)
@@ -46,12 +51,28 @@ def read_table(path: Path, target: str | None, columns: Sequence[str] | None) ->
                 y.extend(map(codes.__getitem__, block[index]))
     if not rows:
         raise InputError(f"{path} has no rows below its names; give at least one")
-    arrays = {"x": np.asarray(x).reshape(rows, len(inputs)), "columns": np.array(names, str)}
+    arrays = {
+        "x": np.asarray(x).reshape(rows, len(inputs)),
+    }
     for index in targets:
         values = np.asarray(y)
         arrays["y"] = values if measured else cells.labels(index, list(codes), rows)[values]
     cells.require_certain()
-    return arrays
+    # A network that knows no names takes every column, if there are just as many as it needs.
+    if not columns and len(names) != width:
+        axes = find_axes(sheet, names, arrays["x"], arrays.get("y"))
+        if axes:
+            arrays["x"] = np.delete(arrays["x"], axes, axis=1)
+        aside += [names[index] for index in axes]
+        names = [name for index, name in enumerate(names) if index not in axes]
+    _require_inputs(path, names, aside)
+    if series:
+        require_forwards(sheet, [*_find(sheet, names), *targets])
+    if any(aside):
+        logging.getLogger("lightloop").warning(
+            f"no input, as index, time or notes: {listed(aside)}; to learn from one, {_REMEDY}"
+        )
+    return arrays | {"columns": np.array(names, str)}
 
 
 def _find(sheet: Sheet, names: Sequence[str]) -> list[int]:
@@ -72,31 +93,33 @@ def _find(sheet: Sheet, names: Sequence[str]) -> list[int]:
     return found
 
 
-def _choose_inputs(sheet: Sheet, targets: list[int]) -> tuple[list[str], list[int]]:
-    """Their names, and the columns that are passed over only because they begin empty."""
+def _sort_columns(sheet: Sheet, targets: list[int]) -> tuple[list[str], list[int], list[str]]:
+    """By their first rows: the columns that may be inputs, those that are empty, and the rest."""
     inputs, empty, aside = [], [], []
     for index, name in enumerate(sheet.names):
         cells = sheet.column(index)
-        if index in targets or (index, name) == (0, ""):
+        if index in targets:
             continue
-        # An index or a time axis would tell a network where in the file a row is.
-        if _ASIDE.fullmatch(name) or (_AXIS.fullmatch(name) and _is_axis(cells)):
+        if is_aside(name, cells) and (name or not index):
             aside.append(name)
         elif any(cells):
             inputs.append(name)
         else:
             empty.append(index)
     if not inputs:
-        raise InputError(f"{sheet.path} has no inputs besides target, index and time; add a column")
-    if aside:
-        log.warning(f"no input, as index, time or notes: {listed(aside)}")
-    return inputs, empty
+        _require_inputs(sheet.path, inputs, aside)
+    return inputs, empty, aside
 
 
-def _is_axis(cells: list[str]) -> bool:
-    """Text, such as dates, or rising numbers."""
-    values = [number(cell) for cell in cells if is_number(cell)]
-    return not values or (values == sorted(values) and values[0] < values[-1])
+def _require_inputs(path: Path, inputs: list[str], aside: list[str]) -> None:
+    if not inputs:
+        others = f" ({listed(aside)}); if one of those is an input, {_REMEDY}"
+        raise InputError(
+            f"{path} has no inputs besides target, index and time"
+            + (others if aside else "; add a column")
+        )
+    if "" in inputs:
+        raise InputError(f"{path} has a column of measurements without a name; name or remove it")
 
 
 def _blocks(sheet: Sheet, empty: list[int]) -> Iterator[list[tuple[str, ...]]]:
