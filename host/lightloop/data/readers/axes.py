@@ -56,8 +56,8 @@ def find_axes(sheet: Sheet, names: Sequence[str], x: Array, y: Array | None) -> 
         if timed or (counts and _starts_at_first(values)):
             axes.append(index)
         elif ordered or counts:
-            steps = np.diff(values)  # a sweep that is repeated leaps back
-            once = counts or min(steps.max(), -steps.min()) < 0.1 * np.ptp(values)
+            back = np.diff(values) * -np.sign(_trend(values))  # a repeated sweep leaps back
+            once = counts or back.max() < 0.1 * np.ptp(values)
             harmless = once and _is_even(values) and (y is None or not _follows(y, values))
             (axes if harmless else doubtful).append(index)
     if 0 < len(doubtful) <= _AXES:
