@@ -168,6 +168,7 @@ def test_what_the_csv_module_writes_comes_back_exactly(tmp_path_factory, rows, s
         (first_column("", [0.3, 0.1, 0.4, 0.2]), "measurements without a name"),
         (first_column("bias", ["1 V", "3 V", "2 V", "4 V"]), "'1 V' in the column 'bias'"),
         (first_column("colour", ["red", "red", "blue", "red"]), "'red' in the column 'colour'"),
+        ("t,a,label\n0,5,1\n1,3,0\n2,4,1\nSum,12,2\n", "line 5 .* 'Sum' .* a summary"),
         ("time,label\n1,a\n2,b\n", "no inputs besides"),
         ("a,b,label\n" + "1.000000,,x\n" * 6000 + "1,2,y\n", "line 6002 .* is empty above"),
     ],

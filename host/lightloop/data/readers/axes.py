@@ -70,6 +70,15 @@ def find_axes(sheet: Sheet, names: Sequence[str], x: Array, y: Array | None) -> 
     return axes
 
 
+def refuse_totals(sheet: Sheet, last: Sequence[str], aside: Sequence[str]) -> None:
+    """Refuse a `last` row that has a word, such as Total, for its time or number."""
+    for index, (name, cell) in enumerate(zip(sheet.names, last, strict=True)):
+        if name in aside and cell.strip() and not re.search(r"\d", cell):
+            above = sheet.column(index)[:-1]
+            if len(above) > 2 and all(is_number(each) or _has_date(each) for each in above):
+                raise sheet.refusal(index, cell, "so it looks like a summary; remove that row")
+
+
 def require_forwards(sheet: Sheet, used: Sequence[int]) -> None:
     """Refuse a series whose time axis, among the columns that are not `used`, does not rise."""
     rows = (row for _, row in islice(sheet.rows(), _ROWS))
@@ -131,7 +140,8 @@ def _is_even(values: Array) -> bool:
 
 def _counts(values: Array) -> bool:
     """Whether these are whole numbers, in any order, too close to be all different by chance."""
-    if len(values) < 3 or (values[:_ROWS] % 1).any():
+    head = values[:_ROWS]
+    if len(head) < 3 or (head % 1).any() or len(np.unique(head)) < len(head):
         return False
     ordered = np.sort(values)
     rows = np.arange(len(values)) + (ordered[0] == 1)

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from lightloop.base.arrays import Array
-from lightloop.data.readers.axes import find_axes, is_aside, require_forwards
+from lightloop.data.readers.axes import find_axes, is_aside, refuse_totals, require_forwards
 from lightloop.data.readers.cells import Cells, is_measurement
 from lightloop.data.readers.common import listed, require_size
 from lightloop.data.readers.sheet import Sheet, find_sheet, fold
@@ -51,9 +51,8 @@ def read_table(
                 y.extend(map(codes.__getitem__, block[index]))
     if not rows:
         raise InputError(f"{path} has no rows below its names; give at least one")
-    arrays = {
-        "x": np.asarray(x).reshape(rows, len(inputs)),
-    }
+    refuse_totals(sheet, [column[-1] for column in block], aside)
+    arrays = {"x": np.asarray(x).reshape(rows, len(inputs))}
     for index in targets:
         values = np.asarray(y)
         arrays["y"] = values if measured else cells.labels(index, list(codes), rows)[values]
