@@ -1,6 +1,5 @@
 """CSV and TSV tables, read a block at a time."""
 
-import logging
 from array import array
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -10,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from lightloop.base.arrays import Array
+from lightloop.base.messages import log
 from lightloop.data.readers.axes import find_axes, is_aside, refuse_totals, require_forwards
 from lightloop.data.readers.cells import Cells, is_measurement
 from lightloop.data.readers.common import listed, require_size
@@ -68,7 +68,7 @@ def read_table(
     if series:
         require_forwards(sheet, [*_find(sheet, names), *targets])
     if any(aside):
-        logging.getLogger("lightloop").warning(
+        log.warning(
             f"no input, as index, time or notes: {listed(aside)}; to learn from one, {_REMEDY}"
         )
     return arrays | {"columns": np.array(names, str)}
