@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
+from functools import cache
 from typing import Any, TypeVar, cast
 
 import numba
@@ -24,21 +25,19 @@ def inlined(function: Function) -> Function:
     return cast(Function, numba.njit(function, forceinline=True, error_model="numpy"))
 
 
-def _start_pool() -> None:
-    global _pool
-    _pool = ThreadPoolExecutor(max(THREADS - 1, 1), "lightloop")
+@cache
+def _pool() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(max(THREADS - 1, 1), "lightloop")
 
 
-_pool: ThreadPoolExecutor
-_start_pool()
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_start_pool)  # a child has none of the parent's threads
+    os.register_at_fork(after_in_child=_pool.cache_clear)  # a child has none of these threads
 
 
 def in_parallel(work: Callable[[Job], Result], jobs: Sequence[Job]) -> list[Result]:
     """Give each thread, the caller's among them, a run of neighbouring jobs."""
     first, *others = (jobs[share] for share in shares(len(jobs), THREADS))
-    futures = [_pool.submit(list, map(work, run)) for run in others]
+    futures = [_pool().submit(list, map(work, run)) for run in others]
     try:
         results = [work(job) for job in first]
     finally:

@@ -96,7 +96,7 @@ def test_the_formula_is_near_the_simulated_cycles(board):
     }
     with on_nominal_bench(given, "rtl") as (_, network, device):
         simulated = verify(network, device, 16).profile.values()
-    formula = estimate(given, board, 16).profile
+    formula = estimate(given, board, 16)
     assert formula["cycles_per_image"] == pytest.approx(simulated["cycles_per_image"], rel=0.2)
     assert formula["cortex_a9_seconds"] == pytest.approx(simulated["cortex_a9_seconds"], rel=0.01)
 

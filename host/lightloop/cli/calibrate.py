@@ -26,9 +26,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> Report:
-    out: Path = arguments.out
-    if out.suffix != ".json":
-        out = out / DEFAULT_RECORD
+    out: Path = arguments.out if arguments.out.suffix == ".json" else arguments.out / DEFAULT_RECORD
     choices, picture = LoopSettings.checked(given_settings(arguments)), out.with_suffix(".png")
     earlier = read_record(out) if out.exists() else None  # nothing but a record is replaced
     if picture.exists() and not earlier:

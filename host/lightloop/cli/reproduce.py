@@ -32,9 +32,7 @@ def run(arguments: argparse.Namespace) -> Report:
         result: Result = pkgutil.resolve_name(f"lightloop.studies.{STUDIES[name]}")(request)
     except ModuleNotFoundError as error:
         raise LightloopError(needs_extra(name, error, "torch,sweep")) from error
-    page = result.page
-    if limit:
-        page = f"Cut down by `--limit {limit}`.\n\n{page}"
+    page = f"Cut down by `--limit {limit}`.\n\n{result.page}" if limit else result.page
     with replacing(out / f"{name}.md") as file:
         file.write(f"{page}\n".encode())
     return Report(result.values, page)

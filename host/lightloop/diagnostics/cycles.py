@@ -47,12 +47,11 @@ class CycleCounter(Device):
         start, ends = 0.0, {True: 0.0, False: 0.0}  # by whether the engine is the matrix's
         latest: dict[bool, Operation] = {}
         for op in operations:
-            engine, fields = (
-                isinstance(op, Multiply),
-                lower(op, self.board, self.calibration).fields,
-            )
-            waits = (not engine) in latest and _conflict(op, latest[not engine])
+            engine = isinstance(op, Multiply)
+            other = latest.get(not engine)
+            waits = other is not None and (_overwrites(op, other) or _overwrites(other, op))
             start = max(start, ends[engine], ends[not engine] * waits)
+            fields = lower(op, self.board, self.calibration).fields
             if isinstance(op, Multiply):
                 cycles = _product_cycles(op, fields, self.board)
             else:
@@ -61,11 +60,8 @@ class CycleCounter(Device):
         self.usage.update(cycles=round(max(ends.values())), dispatched=len(operations))
 
 
-def _conflict(one: Operation, other: Operation) -> bool:
-    pairs = [
-        (a.out, array) for a, b in ((one, other), (other, one)) for array in (*b.inputs, b.out)
-    ]
-    return any(np.may_share_memory(*pair) for pair in pairs)
+def _overwrites(one: Operation, other: Operation) -> bool:
+    return any(np.may_share_memory(one.out, array) for array in (*other.inputs, other.out))
 
 
 def _product_cycles(op: Multiply, fields: Mapping[str, int], board: Board) -> float:

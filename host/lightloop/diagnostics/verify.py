@@ -67,11 +67,8 @@ def on_nominal_bench(
     """A network for rows of 28 values and 10 classes, on a device that is not calibrated."""
     with closing(Session(device)) as session:
         settings = resolve(Settings.checked(choices) | {"calibrate": False}, session)
-        yield (
-            settings,
-            build_network(settings, session.device.board, steps, 28, 10, 1.7),
-            session.device,
-        )
+        network = build_network(settings, session.device.board, steps, 28, 10, 1.7)
+        yield settings, network, session.device
 
 
 def random_step(

@@ -22,10 +22,8 @@ def verify_series(choices: Choices, device: str, steps: int) -> tuple[SeriesSett
     """Returns the settings as chosen, how many states were compared, and how many differ."""
     if not 1 <= steps <= MAX_STEPS:
         raise InputError(f"series must be from 1 to {MAX_STEPS:,} steps, not {steps}")
-    choices, lengths = (
-        SeriesSettings.checked(choices) | {"calibrate": False, "scale": 0.5},
-        np.array([steps]),
-    )
+    choices = SeriesSettings.checked(choices) | {"calibrate": False, "scale": 0.5}
+    lengths = np.array([steps])
     with closing(Session(device)) as session:
         settings = resolve(choices, session, lengths, _CHANNELS)
         values = np.random.default_rng(settings.seed).normal(size=(steps, _CHANNELS))

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -91,9 +91,7 @@ class DiffractiveNetwork:
         given = DiffractiveSettings.of(choices)
         # The plates have to move slowly to stay in line with clear feedback.
         slow = given.rule == "dfa" and given.feedback == "clear"
-        self.settings = chosen = (
-            replace(given, rate=0.02) if slow and "rate" not in choices else given
-        )
+        self.settings = chosen = DiffractiveSettings.of({"rate": 0.02} | choices) if slow else given
         self.progress = progress
         self.history: list[Epoch] = []
         self._require_room(1)
@@ -108,11 +106,10 @@ class DiffractiveNetwork:
 
     def beam(self, waist: float, x: float = 0.0, y: float = 0.0) -> Array:
         """A Gaussian beam at its waist, where the field falls to 1/e of its peak of 1."""
-        if not waist >= self.settings.pitch:
+        pixels, pitch = self.settings.pixels, self.settings.pitch
+        if not waist >= pitch:
             raise InputError(f"a waist of {waist} m is under one pixel; use a finer pitch")
-        axis = (
-            np.arange(self.settings.pixels) - (self.settings.pixels - 1) / 2
-        ) * self.settings.pitch
+        axis = (np.arange(pixels) - (pixels - 1) / 2) * pitch
         down, across = (np.exp(-(((axis - centre) / waist) ** 2)) for centre in (y, x))
         return np.outer(down, across).astype(np.complex64)
 

@@ -30,13 +30,8 @@ def compare(network: Network, device: Device, batch: int, seconds: float) -> Job
     trainer = Trainer(network, initial_parameters(network), device, batch)
     scale = largest(device.board.core.operand_bits) / network.input_range
     operands = device.quantise(inputs[:batch], scale)
-    peer = partial(
-        TorchStep,
-        network,
-        trainer.parameters,
-        snr_db=device.calibration.snr_db,
-        threads=threads_of(device),
-    )
+    snr_db, threads = device.calibration.snr_db, threads_of(device)
+    peer = partial(TorchStep, network, trainer.parameters, snr_db=snr_db, threads=threads)
 
     def training() -> dict[str, Entrant]:
         ours = Entrant(lambda: trainer.train(operands, labels, next(steps), _RATE, _DECAY), batch)

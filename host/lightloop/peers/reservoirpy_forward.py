@@ -11,24 +11,22 @@ from lightloop.reservoir.network import Network
 from lightloop.training.optimiser import Parameter
 
 
-class ReservoirPyForward:
-    """A ring of nodes stands in for the delay, which differs from it only at node 0."""
+def ring(mask: Parameter, gain: float, phase: float, constant: float = 1.0) -> Reservoir:
+    """Build one layer as a sparse ring of nodes, which is ReservoirPy's fastest form.
 
+    The ring differs from the delay only at node 0. `constant` is the input behind the mask's bias.
+    """
+    # Its states are float64 whatever it is told, and a float32 mask would be cast at each step.
+    weights = mask.weights.astype(float)
+    recurrence = sparse.csr_array(gain * sparse.eye(weights.shape[1], k=-1))
+    bias = weights[-1] * constant + phase
+    return Reservoir(W=recurrence, Win=weights[:-1].T.copy(), bias=bias, activation=np.cos)
+
+
+class ReservoirPyForward:
     def __init__(self, network: Network, parameters: Mapping[str, Parameter]) -> None:
-        ring = sparse.csr_array(network.loop.gain * sparse.eye(network.nodes, k=-1))
-        # Its states are float64 whatever it is told, and a float32 mask would be cast at each step.
-        masks = (
-            parameters[f"mask{layer}"].weights.astype(float) for layer in range(network.layers)
-        )
-        self._layers = [
-            Reservoir(
-                W=ring,
-                Win=mask[:-1].T.copy(),
-                bias=mask[-1] + network.phase,
-                activation=np.cos,
-            )
-            for mask in masks
-        ]
+        gain, phase = network.loop.gain, network.phase
+        self._layers = [ring(parameters[mask.name], gain, phase) for mask in network.masks()]
         self._readout = parameters["readout"].weights.astype(float)
 
     def scores(self, inputs: Array) -> Array:

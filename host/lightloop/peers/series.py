@@ -1,31 +1,26 @@
 """A long series through the same reservoir, here and in ReservoirPy."""
 
 from functools import partial
-from typing import Any
 
 import numpy as np
-from reservoirpy.nodes import Reservoir, Ridge
-from scipy import sparse
+from reservoirpy.nodes import Ridge
 
 from lightloop.base.arrays import Array
 from lightloop.peers.race import OURS, Entrant, Jobs, race
+from lightloop.peers.reservoirpy_forward import ring
 from lightloop.series.benchmarks import channel_equalisation
 from lightloop.series.estimator import SeriesReservoir
 
 _STEPS, _FITTED = 1_000_000, 100_000
 _PEER_STEPS = 10_000  # it keeps every state, and its time for a step does not fall with more
-_SETTINGS: dict[str, Any] = {
-    "board": "red-pitaya",
-    "scale": 0.25,
-    "penalty": 1e-6,
-    "validation": 0.0,
-}
 
 
 def compare(seconds: float) -> Jobs:
     """Ours is the default device, `model`, which also has noise and converters to work out."""
     x, y = channel_equalisation(_STEPS)
-    net = SeriesReservoir(progress=False, **_SETTINGS)
+    net = SeriesReservoir(
+        board="red-pitaya", scale=0.25, penalty=1e-6, validation=0.0, progress=False
+    )
     fit = partial(net.fit, x[:_FITTED], y[:_FITTED])
     fit()
     peer = Peer(net)
@@ -43,18 +38,12 @@ def compare(seconds: float) -> Jobs:
 
 
 class Peer:
-    """The mask of `net`, of one layer, on a sparse ring, which is ReservoirPy's fastest form."""
+    """The one layer of `net` in ReservoirPy, with a ridge readout of its own."""
 
     def __init__(self, net: SeriesReservoir) -> None:
-        run = net.run
-        settings, mask = run.settings, run.parameters["mask0"].weights.astype(float)
-        self._scaling, self._penalty = run.scaling, settings.penalty
-        self.reservoir = Reservoir(
-            W=sparse.csr_array(sparse.eye(settings.nodes, k=-1) * settings.gain),
-            Win=mask[:-1].T.copy(),
-            bias=mask[-1] * run.scaling.range + settings.phase,
-            activation=np.cos,
-        )
+        settings, mask = net.run.settings, net.run.parameters["mask0"]
+        self._scaling, self._penalty = net.run.scaling, settings.penalty
+        self.reservoir = ring(mask, settings.gain, settings.phase, self._scaling.range)
 
     def fit(self, x: Array, y: Array) -> None:
         self._readout = Ridge(self._penalty * len(x)).fit(self._states(x), y[:, None].astype(float))

@@ -103,7 +103,7 @@ class Layers:
         """Run the `earlier` operations and then the readouts, all in one list."""
         scores, readouts = self.arrays["scores"], self.readouts
         products = [
-            Multiply(self._states(n)[some, span], readouts[n].operands[:, span].T, scores[i, some])
+            Multiply(self.states(n)[some, span], readouts[n].operands[:, span].T, scores[i, some])
             for some in self._slices(part.images)
             for i, (n, span) in enumerate(self._spans)
         ]
@@ -122,7 +122,7 @@ class Layers:
         for each in self.weights.values():
             if each.matrix.learns and each.matrix.role is not Role.MASK:
                 each.gradient_unit = 1 / (self.one * each.input_unit)
-                states = self._states(each.matrix.layer)[: part.images]
+                states = self.states(each.matrix.layer)[: part.images]
                 yield Multiply(errors.T, states, each.sums, accumulate=part.first > 0)
 
     def feed_back(self, layer: int, part: Part, gate: str | None) -> Operations:
@@ -148,6 +148,9 @@ class Layers:
         size = self.arrays[f"states{layer}"].size
         return self.arrays[name].reshape(-1)[:size].reshape(self.part, -1)
 
+    def states(self, layer: int) -> Array:
+        return self.signal(f"states{layer}", layer)
+
     def _stream(self, layer: int, out: str, images: slice, part: Part, for_g: bool) -> Operations:
         net, passage = self.network, self._passage(layer, for_g)
         drive, states, result = (
@@ -157,10 +160,8 @@ class Layers:
         if for_g and net.g == "estimated":
             table = self.arrays.get("table", passage.cosine)
             return passage.estimate(drive, states, result, net.group, table)
-        key = (
-            noise_key(net.seed, part.step, layer, for_g) + (part.first + images.start) // net.group
-        )
-        return passage.stream(drive, result, net.group, key)
+        key, first = noise_key(net.seed, part.step, layer, for_g), part.first + images.start
+        return passage.stream(drive, result, net.group, key + first // net.group)
 
     def _passage(self, layer: int, for_g: bool = False) -> Passage:
         loop, phase = self.network.optics_of(layer)
@@ -170,9 +171,6 @@ class Layers:
         """What a layer's mask multiplies, with a row for each of its steps."""
         signal = self.arrays[f"{source}{layer - 1}" if layer else "inputs"]
         return signal[images].reshape(-1, self.network.fan_in(layer))
-
-    def _states(self, layer: int) -> Array:
-        return self.signal(f"states{layer}", layer)
 
     def _slices(self, images: int) -> list[slice]:
         """Cut the images up, so that one slice is being masked while another is in the loop."""

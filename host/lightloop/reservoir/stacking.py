@@ -29,10 +29,8 @@ _APPLIES = {
 def require_stackable(choices: Choices, session: Session) -> None:
     """Refuse, before anything is opened, a stacking that these settings or this bench rule out."""
     given = Stacking.of(choices)
-    stacking, used = (
-        given.stacking,
-        [n for n, v in vars(given).items() if v != getattr(Stacking, n)],
-    )
+    stacking = given.stacking
+    used = [name for name, value in vars(given).items() if value != getattr(Stacking, name)]
     for name in used:
         if name not in ("stacking", *_APPLIES[stacking]):
             suited = " or ".join(each for each, names in _APPLIES.items() if name in names)

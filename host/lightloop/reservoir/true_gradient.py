@@ -1,7 +1,7 @@
 """Backpropagation through time in the nominal, noiseless loop. It only judges aDFA."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
@@ -23,17 +23,15 @@ def mask_gradients(
     inputs = inputs if whitening is None else inputs @ whitening
     totals = {mask.name: np.zeros_like(weights[mask.name]) for mask in network.masks()}
     for group in split(len(inputs), network.group):
-        _add_group(network, weights, inputs[group], labels[group], totals)
+        for name, gradient in _backpropagate(network, weights, inputs[group], labels[group]):
+            totals[name] += gradient
     return totals
 
 
-def _add_group(
-    net: Network,
-    weights: Mapping[str, Array],
-    inputs: Array,
-    labels: Array,
-    totals: dict[str, Array],
-) -> None:
+def _backpropagate(
+    net: Network, weights: Mapping[str, Array], inputs: Array, labels: Array
+) -> Iterator[tuple[str, Array]]:
+    """Yield each mask's name and its gradient, for one group of images."""
     images, signal = len(inputs), inputs
     belows, slopes, readouts, scores = [], [], {}, np.zeros((len(inputs), net.classes))
     masks, read = [mask.name for mask in net.masks()], {each.layer: each for each in net.readouts()}
@@ -55,7 +53,7 @@ def _add_group(
         if layer in readouts:
             by_state += (errors @ readouts[layer]).ravel()
         by_drive = _circulate_back(net, layer, by_state, slopes[layer]).reshape(-1, net.nodes)
-        totals[masks[layer]] += belows[layer].T @ by_drive
+        yield masks[layer], belows[layer].T @ by_drive
         by_state = (by_drive @ weights[masks[layer]][:-1].T).ravel()
 
 

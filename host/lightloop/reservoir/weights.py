@@ -34,12 +34,8 @@ class Weights:
         arrays: Mapping[str, Array],
         whitening: Array | None,
     ) -> None:
-        self.matrix, self.parameter, self._network, self._device = (
-            matrix,
-            parameter,
-            network,
-            device,
-        )
+        self.matrix, self.parameter = matrix, parameter
+        self._network, self._device = network, device
         self.operands, self.sums = arrays[matrix.name], arrays.get(f"d_{matrix.name}", np.empty(0))
         self._one = largest(device.board.core.operand_bits)
         self._whitening: Array | None = None

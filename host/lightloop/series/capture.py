@@ -72,7 +72,9 @@ class Capture:
         device: Device,
     ) -> None:
         self._settings, self._device = settings, device
-        self._loop = settings.loop_at(WIDE_BITS)
+        loop = settings.loop_at(WIDE_BITS)
+        #: The feature that stands for a state of 1.
+        self.unit = loop.state_unit
         bits, nodes = device.board.core.operand_bits, settings.nodes
         state_range = largest(bits) / settings.loop_at(bits).state_unit
         self._full_scales = [input_range, *[state_range * self.unit] * (settings.layers - 1)]
@@ -83,7 +85,7 @@ class Capture:
         words = max(mask.words for mask in self._masks)
         self._room = max(_STATES // max(nodes, words), 2 * (settings.group + settings.replay))
         buffers = {
-            "cosine": table_buffer(self._loop),
+            "cosine": table_buffer(loop),
             **{f"mask{i}": Buffer((m.words, nodes), bits) for i, m in enumerate(self._masks)},
             "inputs": Buffer((self._room * words,), bits),
             "states": Buffer((self._room, nodes), WIDE_BITS),
@@ -98,13 +100,8 @@ class Capture:
         self._arrays = arrays = device.allocate(buffers)
         for layer, mask in enumerate(self._masks):
             device.write(arrays[f"mask{layer}"], mask.operands(device))
-        write_table(device, arrays["cosine"], self._loop)
-        self._passage = Passage(self._loop, settings.phase, arrays["cosine"])
-
-    @property
-    def unit(self) -> float:
-        """The feature that stands for a state of 1."""
-        return self._loop.state_unit
+        write_table(device, arrays["cosine"], loop)
+        self._passage = Passage(loop, settings.phase, arrays["cosine"])
 
     def blocks(self, inputs: Sequences, span: slice, *, fitting: bool, first: int = 0) -> Blocks:
         """Every layer's states at the steps in `span`, for standardised inputs.

@@ -129,9 +129,7 @@ def descend(
             return {"validation_accuracy": found["train_accuracy"]}
         return {"validation_loss": found["loss"]}
 
-    samples, done = having(training), len(run.history)
-    for epoch in train_epochs(
-        replace(settings, batch=_GROUPS), samples, step, assess, done, progress
-    ):
+    samples, schedule = having(training), replace(settings, batch=_GROUPS)
+    for epoch in train_epochs(schedule, samples, step, assess, len(run.history), progress):
         steps_per_group = int(training.sum()) / len(samples)
         yield replace(epoch, images_per_second=epoch.images_per_second * steps_per_group)

@@ -1,6 +1,6 @@
 """Users' series, checked and laid end to end."""
 
-from collections.abc import Iterator, Sized
+from collections.abc import Sized
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -62,24 +62,21 @@ def as_targets(y: Any, x: Any, lengths: Array, labels: bool) -> Array:
     many = is_many(x)
     if many and (not isinstance(y, Sized) or len(y) != len(lengths)):
         raise InputError(f"x has {len(lengths)} sequences; give y a series of targets for each")
-
-    def checked() -> Iterator[Array]:
-        for index, (each, length) in enumerate(zip(y if many else [y], lengths, strict=True)):
-            name = f"y[{index}]" if many else "y"
-            if many and np.isscalar(each):
-                raise InputError(
-                    f"{name} is one target for a whole sequence; repeat it for each step, or "
-                    "classify whole samples, without a task or with DeepReservoir"
-                )
-            part = as_labels(each, int(length), name) if labels else _as_steps(each, name)
-            if len(part) != length:
-                raise InputError(
-                    f"{name} has {len(part)} steps and its input {length}; give a target for each "
-                    "step, with time along the first axis"
-                )
-            yield part
-
-    parts = list(checked())
+    parts = []
+    for index, (each, length) in enumerate(zip(y if many else [y], lengths, strict=True)):
+        name = f"y[{index}]" if many else "y"
+        if many and np.isscalar(each):
+            raise InputError(
+                f"{name} is one target for a whole sequence; repeat it for each step, or "
+                "classify whole samples, without a task or with DeepReservoir"
+            )
+        part = as_labels(each, int(length), name) if labels else _as_steps(each, name)
+        if len(part) != length:
+            raise InputError(
+                f"{name} has {len(part)} steps and its input {length}; give a target for each "
+                "step, with time along the first axis"
+            )
+        parts.append(part)
     for part in parts:
         require_same_kind(part, parts[0])
     return _joined(parts, "y")

@@ -5,7 +5,6 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from lightloop.base.files import replacing as replacing
 from lightloop.base.messages import log
 from lightloop.errors import InputError
 
@@ -66,9 +65,11 @@ class Request(NamedTuple):
         return f"Modelled, on {share}{self.source} (epochs: {epochs}; seeds: {seeds})."
 
 
-class Result(NamedTuple):
-    values: dict[str, Any]  # JSON
-    page: str  # Markdown
+class Result:
+    """A study's values as JSON, and its page, from paragraphs and tables in Markdown."""
+
+    def __init__(self, values: dict[str, Any], *paragraphs: str) -> None:
+        self.values, self.page = values, "\n\n".join(paragraphs)
 
 
 def mean_and_spread(values: Sequence[float], digits: int) -> str:

@@ -1,6 +1,7 @@
 """The accuracy tables: both presets beside the aDFA paper, and what each part of `best` earns."""
 
 import time
+from collections.abc import Iterator
 from functools import lru_cache
 from itertools import product
 from pathlib import Path
@@ -73,16 +74,25 @@ def reproduce(request: Request) -> Result:
     for name, row in product(sets, rows):
         for work in _repeats(name, row):
             if not kept.find(work):
-                folder = out / f"{name}-{row}-seed{work['seed']}"
-                log.info(f"training {folder.name}")
-                kept.keep(
-                    work, _train(data / name, limit, ROWS[row], work["seed"], folder, row in FINALS)
-                )
+                kept.keep(work, _train(data / name, limit, row, work["seed"], out))
     results = {
         row: {name: [*filter(None, map(kept.find, _repeats(name, row)))] for name in DATA_SETS}
         for row in ROWS
     }
-    return Result(results, _page(results))
+
+    def cells(group: dict[str, Row], key: str, scale: float, digits: int) -> Iterator[list[str]]:
+        for name, row in group.items():
+            by_set = ([run[key] for run in runs] for runs in results[name].values())
+            scaled = ([value * scale for value in each if value is not None] for each in by_set)
+            yield [row.title, *(mean_and_spread(each, digits) for each in scaled)]
+
+    published = ([name, *map("{:.2f}".format, values)] for name, values in PUBLISHED.items())
+    tables = {
+        "Test %": [*published, *cells(FINALS, "accuracy", 100, 2)],
+        "CPU minutes for one run": cells(FINALS, "cpu_seconds", 1 / 60, 1),
+        "Validation %": cells(ABLATIONS, "accuracy", 100, 1),
+    }
+    return Result(results, *(table([head, *DATA_SETS.values()], tables[head]) for head in tables))
 
 
 def _repeats(data: str, name: str) -> list[dict[str, Any]]:
@@ -92,38 +102,15 @@ def _repeats(data: str, name: str) -> list[dict[str, Any]]:
     return [work | {"seed": seed} for seed in range(row.seeds)]
 
 
-def _train(
-    source: Path, limit: int | None, row: Row, seed: int, out: Path, tested: bool
-) -> dict[str, Any]:
-    """Train one run. Only a final one is `tested`; the rest report validation accuracy."""
+def _train(source: Path, limit: int | None, name: str, seed: int, runs: Path) -> dict[str, Any]:
+    """Train one run of a row. Only a final row is tested; the rest report validation accuracy."""
+    row, out = ROWS[name], runs / f"{source.name}-{name}-seed{seed}"
+    log.info(f"training {out.name}")
     data, began = _load(source, limit), time.process_time()
     device = row.device if isinstance(row.device, str) else row.device()
     with DeepReservoir(device=device, progress=False, seed=seed, **row.settings) as net:
         net.fit(data.x_train, data.y_train, out=out, overwrite=is_run(out))
         seconds, accuracy = time.process_time() - began, net.run.history[-1].validation_accuracy
-        if tested:
+        if name in FINALS:
             accuracy = net.score(data.x_test, data.y_test)
     return {"accuracy": accuracy, "cpu_seconds": seconds}
-
-
-def _page(results: dict[str, dict[str, list[dict[str, float]]]]) -> str:
-    def by_set(head: str, lines: dict[str, list[str]]) -> str:
-        return table([head, *DATA_SETS.values()], ([k, *v] for k, v in lines.items()))
-
-    def cells(names: dict[str, Row], key: str, scale: float, digits: int) -> dict[str, list[str]]:
-        return {
-            row.title: [
-                mean_and_spread([run[key] * scale for run in runs if run[key] is not None], digits)
-                for runs in results[name].values()
-            ]
-            for name, row in names.items()
-        }
-
-    published = {name: [f"{value:.2f}" for value in values] for name, values in PUBLISHED.items()}
-    return "\n\n".join(
-        [
-            by_set("Test %", published | cells(FINALS, "accuracy", 100, 2)),
-            by_set("CPU minutes for one run", cells(FINALS, "cpu_seconds", 1 / 60, 1)),
-            by_set("Validation %", cells(ABLATIONS, "accuracy", 100, 1)),
-        ]
-    )

@@ -120,7 +120,7 @@ def reproduce(request: Request) -> Result:
         f"Modelled. {len(draws[0].y_train) - held_out:,} training, {held_out:,} validation and "
         f"{len(draws[0].y_test):,} test images; mean ± standard deviation of {SEEDS} seeds."
     )
-    return Result(values, f"{table(head, lines)}\n\n{method}")
+    return Result(values, table(head, lines), method)
 
 
 def _draw(data: Dataset, seed: int) -> Dataset:

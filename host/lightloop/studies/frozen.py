@@ -6,7 +6,7 @@ import numpy as np
 
 from lightloop.base.reports import drawing, table
 from lightloop.studies import Request, Result, mean_and_spread
-from lightloop.studies.robustness import RIVALS, SINES, Outcomes, as_json, draw_angles, scan_table
+from lightloop.studies.robustness import RIVALS, SINES, Outcomes, draw_angles, scan_table
 from lightloop.studies.swept import band
 
 _ELMS: dict[str, dict[str, Any]] = {
@@ -24,10 +24,8 @@ _RESERVOIRS: dict[str, dict[str, Any]] = {
 
 def fig3(request: Request) -> Result:
     wide, nodes, epochs, seeds = (800, 404, 20, 5) if request.full else (400, 48, 8, 2)
-    elm, reservoir = (
-        {"network": ["elm"], "nodes": [wide]},
-        {"network": ["reservoir"], "nodes": [nodes]},
-    )
+    elm = {"network": ["elm"], "nodes": [wide]}
+    reservoir = {"network": ["reservoir"], "nodes": [nodes]}
     grids: list[dict[str, Any]] = [
         {**elm, "rule": ["backprop", "dfa", "readout"], "seed": range(seeds)},
         {**reservoir, "layers": [2, 1], "rule": ["dfa", "readout"], "seed": range(seeds)},
@@ -46,27 +44,27 @@ def fig3(request: Request) -> Result:
         titles = "(a) ELM with a frozen layer", "(b) reservoirs"
         for axes, title, rows in zip(top[:2], titles, found.values(), strict=True):
             for name, repeats in rows.items():
-                accuracies = 100 - np.transpose([trial.curve for trial in repeats])
+                accuracies = 100 - np.transpose([trial["curve"] for trial in repeats])
                 band(axes, range(1, epochs + 1), accuracies, label=name)
             axes.set(title=title, xlabel="epoch", ylabel="validation accuracy (%)")
         for rule, (name, colour) in RIVALS.items():
-            errors = [[trial.error for trial in repeats] for repeats in scan[rule]]
-            band(top[2], [each[0].eta for each in scan[rule]], errors, label=name, color=colour)
-        top[2].axhline(control.error, color="grey", linestyle=":", label="readout only")
+            errors = [[trial["error"] for trial in repeats] for repeats in scan[rule]]
+            band(top[2], [each[0]["eta"] for each in scan[rule]], errors, label=name, color=colour)
+        top[2].axhline(control["error"], color="grey", linestyle=":", label="readout only")
         top[2].set(title="(c) reservoir of 4 layers", xlabel="η", ylabel="test error (%)")
         for axes in top:
             axes.legend(fontsize="small")
         draw_angles(bottom, scan)
 
     lines = (
-        [network, name, mean_and_spread([trial.error for trial in repeats], 1)]
+        [network, name, mean_and_spread([trial["error"] for trial in repeats], 1)]
         for network, rows in found.items()
         for name, repeats in rows.items()
     )
-    page = [
+    return Result(
+        {**found, "readout": control, "scan": scan},
         f"Simulated in float32: ELMs of {wide} nodes and reservoirs of {nodes}, {trials.method}.",
         table(["Network", "Trained by", "Test error %"], lines),
-        f"The reservoir of 4 layers, whose readout alone gives {control.error:.1f} %:",
+        f"The reservoir of 4 layers, whose readout alone gives {control['error']:.1f} %:",
         scan_table(scan),
-    ]
-    return Result(as_json({**found, "readout": control, "scan": scan}), "\n\n".join(page))
+    )

@@ -1,21 +1,11 @@
 """Fig. S7: error and alignment against the noise on f and on g."""
 
 import math
-import statistics
 from typing import Any
 
 from lightloop.base.reports import drawing, table
 from lightloop.studies import Request, Result
-from lightloop.studies.swept import (
-    BENCH,
-    METHOD,
-    angles_of,
-    error_cell,
-    errors_of,
-    in_order,
-    plot_errors,
-    swept,
-)
+from lightloop.studies.swept import BENCH, METHOD, Lines, angles_of, plot_errors, swept
 from lightloop.sweep import Candidate
 
 NOISES = (0.0, 0.01, 0.04, 0.1, 0.3, 1.0)
@@ -32,7 +22,7 @@ def snr_db(deviation: float) -> float:
 
 def figs7(request: Request) -> Result:
     request = request.capped()
-    lines = {name: _line(request, name) for name in request.parts(_NODES)}
+    lines = Lines((name, _line(request, name)) for name in request.parts(_NODES))
     titles = {name: f"{name}, {_NODES[name][request.full]} x 4" for name in lines}
     with drawing(request.out / "figs7.png", 3.4 * len(lines), 5.4) as figure:
         for column, (name, line) in enumerate(lines.items(), 1):
@@ -46,15 +36,12 @@ def figs7(request: Request) -> Result:
             low.set_ylabel("alignment angle (degrees)")
             low.grid(alpha=0.3)
         low.legend(fontsize="small", loc="center left", bbox_to_anchor=(1, 0.5))
-    means = {name: [statistics.fmean(angles_of(c)) for c in line] for name, line in lines.items()}
-    rows = [[f"Test error %: {titles[n]}", *map(error_cell, line)] for n, line in lines.items()]
-    rows += [[f"Mean angle: {titles[n]}", *(f"{a:.0f}°" for a in row)] for n, row in means.items()]
-    errors = {name: [errors_of(each) for each in line] for name, line in lines.items()}
+    rows = lines.rows("Test error %: ", "Mean angle: ", titles)
     return Result(
-        {"noise": NOISES, "errors": errors, "angles": means},
+        {"noise": NOISES, "errors": lines.errors(), "angles": lines.angles()},
         f"{request.caption(_EPOCHS[request.full], len(request.seeds()))} "
-        "The test has the noise too.\n\n"
-        + table(["Deviation of the noise", *(f"{noise:g}" for noise in NOISES)], rows),
+        "The test has the noise too.",
+        table(["Deviation of the noise", *(f"{noise:g}" for noise in NOISES)], rows),
     )
 
 
@@ -65,4 +52,4 @@ def _line(request: Request, name: str) -> list[Candidate]:
     else:
         vary, fixed = {"noise": list(NOISES)}, fixed | {"network": name}
     grid = {**vary, "seed": request.seeds()}
-    return in_order(swept(request, f"noise-{name}", grid, epochs=_EPOCHS[request.full], **fixed))
+    return swept(request, f"noise-{name}", grid, epochs=_EPOCHS[request.full], **fixed).planned

@@ -10,7 +10,7 @@ from lightloop.base.messages import log
 from lightloop.base.reports import drawing, table
 from lightloop.float_networks.diffractive import DiffractiveNetwork, power
 from lightloop.studies import Request, Result, mean_and_spread
-from lightloop.studies.robustness import RIVALS, Outcomes, as_json
+from lightloop.studies.robustness import RIVALS, Outcomes
 from lightloop.studies.swept import band
 
 _MESH_RULES = RIVALS | {"backprop": ("backpropagation", "C2"), "readout": ("readout only", "C7")}
@@ -31,7 +31,7 @@ def figs1(request: Request) -> Result:
     grid = {"rule": list(_MESH_RULES), "layers": depths, "seed": range(seeds)}
     trials = Outcomes(request, "mesh", grid, epochs, network="mesh", batch=256)
     found = {rule: [trials.at(rule=rule, layers=n) for n in depths] for rule in _MESH_RULES}
-    errors = {rule: [[t.error for t in each] for each in found[rule]] for rule in found}
+    errors = {rule: [[t["error"] for t in each] for each in found[rule]] for rule in found}
     with drawing(request.out / "figs1.png", 6, 4) as figure:
         axes = figure.add_subplot(xlabel="layers", ylabel="test error (%)", xticks=depths)
         for rule, (name, colour) in _MESH_RULES.items():
@@ -42,9 +42,9 @@ def figs1(request: Request) -> Result:
         [name, *(mean_and_spread(each, 1) for each in errors[rule])]
         for rule, (name, _) in _MESH_RULES.items()
     )
+    title = f"Simulated in float32: meshes of 64 ports, {trials.method}."
     page = table(["Test error %, by layers", *map(str, depths)], rows)
-    values = {"layers": list(depths), **as_json(found)}
-    return Result(values, f"Simulated in float32: meshes of 64 ports, {trials.method}.\n\n{page}")
+    return Result({"layers": list(depths), **found}, title, page)
 
 
 def figs2(request: Request) -> Result:
@@ -88,7 +88,7 @@ def figs2(request: Request) -> Result:
         for name, v in values.items()
     )
     title = f"Simulated in float32: 4 plates of {pixels} x {pixels} pixels, {epochs} epochs."
-    return Result(values, f"{title}\n\n{table(head, rows)}")
+    return Result(values, title, table(head, rows))
 
 
 def _coupled(field: Array, modes: Array) -> Array:

@@ -2,20 +2,18 @@
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, TypedDict
 
 import numpy as np
+from matplotlib.axes import Axes
 
 from lightloop.base.reports import table
 from lightloop.data.sets import Dataset, load
 from lightloop.errors import InputError
 from lightloop.studies import Request, mean_and_spread
-from lightloop.studies.swept import band, error_of, in_order, layer_angles, swept
+from lightloop.studies.swept import band, error_of, layer_angles, swept
 from lightloop.sweep import Trial
 from lightloop.sweep.plan import Vary
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 #: The rules that use a g, and their names and colours in a figure.
 RIVALS = {"adfa": ("aDFA", "C3"), "backprop-g": ("backpropagation with g", "C0")}
@@ -28,7 +26,7 @@ _HELD_OUT = 10  # one sample in so many
 SINES: dict[str, Any] = {"rule": list(RIVALS), "g_shape": ["sine"], "g_phase": _PHASES}
 
 
-class Outcome(NamedTuple):
+class Outcome(TypedDict):
     eta: float
     error: float  # % of the test set, which only the finished network meets
     curve: list[float]  # % of the held-out samples, after each epoch
@@ -49,7 +47,7 @@ class Outcomes:
             raise InputError(f"this figure needs {_HELD_OUT} training samples; give more")
         data = Dataset(data.x_train[:most], data.y_train[:most], data.x_test, data.y_test)
         fixed |= {"epochs": epochs, "validation": 1 / _HELD_OUT, "angles": True}
-        found = in_order(swept(request, name, vary, data=data, **fixed))
+        found = swept(request, name, vary, data=data, **fixed).planned
         self._trials = [trial for candidate in found for trial in candidate.trials]
         self.method = (
             f"{epochs} epochs on {len(data.y_train):,} samples, a tenth of them held out, "
@@ -64,16 +62,16 @@ class Outcomes:
         return {rule: [self.at(rule=rule, g_phase=phase) for phase in _PHASES] for rule in RIVALS}
 
 
-def draw_angles(panels: Sequence["Axes"], scan: Scan) -> None:
-    """Panels d, e and f: the mean angle against eta, and layer 2's course under each rule."""
+def draw_angles(panels: Sequence[Axes], scan: Scan) -> None:
+    """Draw panels d, e and f: the mean angle against eta, and layer 2's course under each rule."""
     overall, *courses = panels
     for (rule, points), axes, letter in zip(scan.items(), courses, "ef", strict=True):
         name, colour = RIVALS[rule]
-        means = [[np.mean(trial.angles) for trial in seeds] for seeds in points]
-        band(overall, [seeds[0].eta for seeds in points], means, label=name, color=colour)
+        means = [[np.mean(trial["angles"]) for trial in seeds] for seeds in points]
+        band(overall, [seeds[0]["eta"] for seeds in points], means, label=name, color=colour)
         for seeds in points:
-            second = np.array([trial.angles for trial in seeds])[..., 1].T
-            band(axes, np.arange(len(second)) + 1, second, label=f"η = {_rounded(seeds[0].eta)}")
+            second = np.array([trial["angles"] for trial in seeds])[..., 1].T
+            band(axes, np.arange(len(second)) + 1, second, label=f"η = {_rounded(seeds[0]['eta'])}")
         axes.set(title=f"({letter}) layer 2, {name}", xlabel="epoch")
     overall.set(title="(d) mean over layers and epochs", xlabel="η")
     for axes in panels:
@@ -85,27 +83,19 @@ def draw_angles(panels: Sequence["Axes"], scan: Scan) -> None:
 
 def scan_table(scan: Scan) -> str:
     def row(rule: str, seeds: list[Outcome]) -> list[str]:
-        angles = np.array([trial.angles for trial in seeds])
-        errors = mean_and_spread([trial.error for trial in seeds], 1)
+        angles = np.array([trial["angles"] for trial in seeds])
+        errors = mean_and_spread([trial["error"] for trial in seeds], 1)
         figures = (f"{angle:.1f}" for angle in (angles.mean(), angles.max()))
-        return [RIVALS[rule][0], _rounded(seeds[0].eta), errors, *figures]
+        return [RIVALS[rule][0], _rounded(seeds[0]["eta"]), errors, *figures]
 
     head = ["g = sin(x + θ)", "η", "Test error %", "Mean angle", "Largest angle"]
     return table(head, (row(rule, seeds) for rule, points in scan.items() for seeds in points))
 
 
-def as_json(results: Any) -> Any:
-    """Nested lists and dicts of outcomes, with each one's fields named."""
-    if isinstance(results, Outcome):
-        return results._asdict()
-    if isinstance(results, dict):
-        return {name: as_json(each) for name, each in results.items()}
-    return [as_json(each) for each in results]
-
-
 def _outcome(trial: Trial) -> Outcome:
+    eta = trial.history[-1].measures["eta"]
     curve = [100 * (1 - (epoch.validation_accuracy or 0)) for epoch in trial.history]
-    return Outcome(trial.history[-1].measures["eta"], error_of(trial), curve, layer_angles(trial))
+    return Outcome(eta=eta, error=error_of(trial), curve=curve, angles=layer_angles(trial))
 
 
 def _rounded(eta: float) -> str:

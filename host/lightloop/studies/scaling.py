@@ -1,23 +1,12 @@
 """Figs. 5a and 5b: the modelled bench's error against its depth, and against the phase of g."""
 
 import math
-import statistics
 
 from lightloop.base.reports import drawing, table
 from lightloop.data.sets import load
 from lightloop.reservoir.g import slope
 from lightloop.studies import Request, Result
-from lightloop.studies.swept import (
-    BENCH,
-    METHOD,
-    angles_of,
-    error_cell,
-    errors_of,
-    in_order,
-    plot_errors,
-    swept,
-)
-from lightloop.sweep import Candidate
+from lightloop.studies.swept import BENCH, METHOD, Lines, error_cell, errors_of, plot_errors, swept
 from lightloop.training.surrogate import Surrogate, eta
 
 _EPOCHS = 10
@@ -28,7 +17,7 @@ _BATCH = 64
 def fig5a(request: Request) -> Result:
     """A depth of 0 is one layer whose mask stays random."""
     widths, depths = ([101, 202, 404], range(6)) if request.full else ([50, 101], range(5))
-    seeds, epochs, lines = request.seeds(1), _epochs(request), {}
+    seeds, epochs, lines = request.seeds(1), _epochs(request), Lines()
     for device in request.parts(("model", "ideal")):
         nodes = widths if device == "model" else widths[-1:]
         grids = [
@@ -37,7 +26,7 @@ def fig5a(request: Request) -> Result:
             for layers, rule in ((depths[1:2], "readout"), (depths[1:], METHOD["rule"]))
         ]
         fixed = BENCH | {"g": METHOD["g"], "device": device, "epochs": epochs, "batch": _BATCH}
-        found = in_order(swept(request, f"depth-{device}", grids, **fixed))
+        found = swept(request, f"depth-{device}", grids, **fixed).planned
         for n in nodes:
             lines[f"{n} nodes on {device}"] = [c for c in found if c.point["nodes"] == n]
     with drawing(request.out / "fig5a.png", 5.5, 3.8) as figure:
@@ -47,10 +36,7 @@ def fig5a(request: Request) -> Result:
         axes.legend()
     rows = ([name, *map(error_cell, line)] for name, line in lines.items())
     page = table(["Test error %, by layers", *map(str, depths)], rows)
-    return Result(
-        {name: [errors_of(each) for each in line] for name, line in lines.items()},
-        f"{request.caption(epochs, len(seeds))}\n\n{page}",
-    )
+    return Result(lines.errors(), request.caption(epochs, len(seeds)), page)
 
 
 def fig5b(request: Request) -> Result:
@@ -58,17 +44,15 @@ def fig5b(request: Request) -> Result:
     nodes, layers, steps = (404, 4, 8) if request.full else (101, 2, 4)
     phases = [math.pi * step / steps for step in range(steps + 1)]
     etas = [eta(slope, Surrogate(g_phase=phase).surrogate(slope)) for phase in phases]
-    seeds, epochs = request.seeds(1), _epochs(request)
+    seeds, epochs, lines = request.seeds(1), _epochs(request), Lines()
     fixed = BENCH | {"nodes": nodes, "epochs": epochs, "batch": _BATCH, "rate": _rate(nodes)}
-    lines: dict[str, list[Candidate]] = {}
     for device in request.parts(("model", "ideal")):
         g = "physical" if device == "model" else "estimated"
         own = fixed | METHOD | {"g": g, "device": device, "layers": layers, "angles": True}
         found = swept(request, f"phase-{device}", {"g_phase": phases, "seed": seeds}, **own)
-        lines[f"{g} g on {device}"] = in_order(found)
+        lines[f"{g} g on {device}"] = found.planned
     untrained = swept(request, "readout", {"seed": seeds}, **fixed, layers=1, rule="readout")
-    (control,) = in_order(untrained)
-    angles = {name: [statistics.fmean(angles_of(c)) for c in line] for name, line in lines.items()}
+    (control,), angles = untrained.planned, lines.angles()
     with drawing(request.out / "fig5b.png", 9, 3.6) as figure:
         left, right = figure.subplots(1, 2, subplot_kw={"xlabel": "η", "xticks": [-1, 0, 1]})
         for name, line in lines.items():
@@ -79,14 +63,12 @@ def fig5b(request: Request) -> Result:
         right.axhline(90, color="k", linestyle=":")
         right.set_ylabel("mean alignment angle (degrees)")
         right.grid(alpha=0.3)
-    rows = [[f"Test error %, {name}", *map(error_cell, line)] for name, line in lines.items()]
-    rows += [[f"Angle, {name}", *(f"{a:.0f}°" for a in line)] for name, line in angles.items()]
-    errors = {name: [errors_of(each) for each in line] for name, line in lines.items()}
+    rows = lines.rows("Test error %, ", "Angle, ", {name: name for name in lines})
     return Result(
-        {"eta": etas, "errors": errors, "angles": angles, "readout": errors_of(control)},
+        {"eta": etas, "errors": lines.errors(), "angles": angles, "readout": errors_of(control)},
         f"{request.caption(epochs, len(seeds))} {nodes} nodes x {layers} layers. One layer with "
-        f"the readout alone trained errs on {error_cell(control)} %.\n\n"
-        + table(["η", *(f"{each:.2f}" for each in etas)], rows),
+        f"the readout alone trained errs on {error_cell(control)} %.",
+        table(["η", *(f"{each:.2f}" for each in etas)], rows),
     )
 
 

@@ -1,21 +1,19 @@
 """Fig. S5: a particle swarm searches Fourier series for g, knowing nothing of f."""
 
 import statistics
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from matplotlib.axes import Axes
 
 from lightloop.base.reports import drawing, table
 from lightloop.float_networks.activations import activation
 from lightloop.float_networks.settings import FloatSettings
 from lightloop.studies import Request, Result
-from lightloop.studies.swept import error_cell, errors_of, in_order, swept
+from lightloop.studies.swept import error_cell, errors_of, swept
 from lightloop.sweep import Between, Candidate, Swarm
 from lightloop.sweep.findings import ranked
 from lightloop.training.surrogate import HARMONICS, Fourier, Function, eta
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 _X = np.linspace(-np.pi, np.pi, 200)
 
@@ -42,9 +40,8 @@ def figs5(request: Request) -> Result:
         name: _search(request, name, swarm, fixed) for name in request.parts(("tanh", "random"))
     }
     with drawing(request.out / "figs5.png", 10, 2.8 * len(found)) as figure:
-        for row, (name, searched) in enumerate(found.items()):
-            panels = [figure.add_subplot(len(found), 3, 3 * row + place) for place in (1, 2, 3)]
-            _draw(panels, name, searched)
+        for panels, name in zip(figure.subplots(len(found), 3, squeeze=False), found, strict=True):
+            _draw(panels, name, found[name])
     values = {name: _values(searched) for name, searched in found.items()}
     rows = [
         [
@@ -60,15 +57,14 @@ def figs5(request: Request) -> Result:
         values,
         f"{request.caption(epochs, len(request.seeds()))} {nodes} nodes x 4 layers; "
         f"{swarm.particles} particles x {swarm.generations} generations, ranked on validation "
-        "data. The errors are from training again with new seeds.\n\n"
-        + table(["f", *errors, "The swarm's mean size of η", "The best one's"], rows),
+        "data. The errors are from training again with new seeds.",
+        table(["f", *errors, "The swarm's mean size of η", "The best one's"], rows),
     )
 
 
 def _search(request: Request, name: str, swarm: Swarm, fixed: dict[str, Any]) -> Searched:
     fixed, series = fixed | {"activation": name}, Between(-1, 1, count=2 * HARMONICS + 1)
     findings = swept(request, f"swarm-{name}", {"g_series": series}, swarm=swarm, **fixed)
-    in_order(findings)
     generations = [ranked(trials) for trials in findings.generations]
     middling = generations[0][len(generations[0]) // 2]
     choices: dict[str, dict[str, Any]] = {
@@ -79,7 +75,7 @@ def _search(request: Request, name: str, swarm: Swarm, fixed: dict[str, Any]) ->
     }
     seeds = {"seed": [seed + 1 for seed in request.seeds()]}
     grids = [choice | seeds for choice in choices.values()]
-    again = in_order(swept(request, f"retrained-{name}", grids, **fixed))
+    again = swept(request, f"retrained-{name}", grids, **fixed).planned
     derivative = activation(name, FloatSettings.activation_seed).derivative
     leaders = list(findings.leaders.values())
     return Searched(derivative, generations, leaders, dict(zip(choices, again, strict=True)))
@@ -99,7 +95,7 @@ def _values(searched: Searched) -> dict[str, Any]:
     }
 
 
-def _draw(panels: "list[Axes]", name: str, searched: Searched) -> None:
+def _draw(panels: list[Axes], name: str, searched: Searched) -> None:
     progress, *shapes = panels
     numbers, generations = range(1, len(searched.generations) + 1), searched.generations
     means = [statistics.fmean(errors_of(c)[0] for c in each) for each in generations]

@@ -15,8 +15,6 @@ from lightloop.series.estimator import SeriesReservoir
 from lightloop.studies import Request, Result
 
 Keywords = dict[str, Any]
-#: The figure of each seed, by column.
-Row = dict[str, list[float]]
 
 BENCHES: dict[str, Keywords] = {
     "ideal": {"device": "ideal"},
@@ -47,7 +45,7 @@ def reproduce(request: Request) -> Result:
             values[name] = row(partial(load_benchmark, name), BENCHES, preset=name)
     groups = ([name for name in values if name != _TRAINED], {_TRAINED} & set(values))
     tables = [_table({name: values[name] for name in group}) for group in groups if group]
-    return Result(values, "\n\n".join(["Modelled: the mean over seeds, and the range.", *tables]))
+    return Result(values, "Modelled: the mean over seeds, and the range.", *tables)
 
 
 def hidden_product(seed: int) -> Dataset:
@@ -66,7 +64,7 @@ def _row(
     **shared: Any,
 ) -> dict[str, Any]:
     """A seed draws both the series and the masks."""
-    figures: Row = {name: [] for name in (*columns, "linear baseline")}
+    figures: dict[str, list[float]] = {name: [] for name in (*columns, "linear baseline")}
     for seed in seeds:
         x, y, x_test, y_test = (array[:limit] for array in make(seed))
         for name, keywords in columns.items():

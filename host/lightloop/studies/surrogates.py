@@ -2,24 +2,14 @@
 
 import statistics
 from itertools import product
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 
 from lightloop.base.reports import drawing, table
 from lightloop.studies import Request, Result
-from lightloop.studies.robustness import (
-    RIVALS,
-    SINES,
-    Outcome,
-    Outcomes,
-    as_json,
-    draw_angles,
-    scan_table,
-)
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+from lightloop.studies.robustness import RIVALS, SINES, Outcome, Outcomes, draw_angles, scan_table
 
 _ACTIVATIONS = {"cos": ("o", "C1"), "tanh": ("^", "C2")}  # their markers and colours
 _SHAPES = ("derivative", "sine", "cosine", "tanh", "triangle")
@@ -49,7 +39,7 @@ def fig2(request: Request) -> Result:
         _draw_errors(top[0], survey, control)
         for axes, letter, rule in zip(top[1:], "bc", RIVALS, strict=True):
             for f, (_, colour) in _ACTIVATIONS.items():
-                curves = [t.curve for t in trials.at(rule=rule, activation=f, g_shape="random")]
+                curves = [t["curve"] for t in trials.at(rule=rule, activation=f, g_shape="random")]
                 lines = axes.plot(range(1, epochs + 1), np.transpose(curves), colour)
                 lines[0].set_label(f"f = {f}")
             axes.set(title=f"({letter}) random g, {RIVALS[rule][0]}", xlabel="epoch")
@@ -57,28 +47,28 @@ def fig2(request: Request) -> Result:
         top[1].legend(fontsize="small")
         draw_angles(bottom, scan)
 
-    controls = ", ".join(f"{trial.error:.1f} % with {f}" for f, trial in control.items())
-    page = [
+    controls = ", ".join(f"{trial['error']:.1f} % with {f}" for f, trial in control.items())
+    return Result(
+        {"survey": survey, "readout": control, "scan": scan},
         f"Simulated in float32: 4 layers of {nodes}, {trials.method}.",
         _survey_table(survey),
         f"Training the readout alone gives a test error of {controls}.",
         scan_table(scan),
-    ]
-    return Result(as_json({"survey": survey, "readout": control, "scan": scan}), "\n\n".join(page))
+    )
 
 
 def _binned(trials: list[Outcome]) -> dict[float, list[float]]:
     """Test errors, by the nearest centre to their eta. No bin is empty."""
-    bins = {c: [each.error for each in trials if round(2 * each.eta) == 2 * c] for c in _CENTRES}
+    bins = {c: [t["error"] for t in trials if round(2 * t["eta"]) == 2 * c] for c in _CENTRES}
     return {centre: errors for centre, errors in bins.items() if errors}
 
 
-def _draw_errors(axes: "Axes", survey: Survey, control: dict[str, Outcome]) -> None:
+def _draw_errors(axes: Axes, survey: Survey, control: dict[str, Outcome]) -> None:
     for (rule, (name, colour)), (f, (marker, _)) in product(RIVALS.items(), _ACTIVATIONS.items()):
-        etas, errors = zip(*((each.eta, each.error) for each in survey[rule][f]), strict=True)
+        etas, errors = zip(*((each["eta"], each["error"]) for each in survey[rule][f]), strict=True)
         label = name if f == "cos" else None
         axes.plot(etas, errors, colour + marker, fillstyle="none", label=label)
-    best = min(trial.error for trial in control.values())
+    best = min(trial["error"] for trial in control.values())
     axes.axhline(best, color="grey", linestyle=":", label="readout only")
     axes.set(title="(a) f = cos ○ and tanh △", xlabel="η", ylabel="test error (%)", ylim=(0, 125))
     axes.set_yticks(range(0, 101, 20))

@@ -1,41 +1,54 @@
 """What the studies that are sweeps share."""
 
+import statistics
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
 
 from lightloop.errors import InputError
 from lightloop.studies import Request, mean_and_spread
 from lightloop.sweep import Candidate, Findings, Trial, sweep
-from lightloop.sweep.findings import candidates, described
+from lightloop.sweep.findings import described
 from lightloop.sweep.plan import Vary
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
 
 #: The delay reservoir as the paper's bench trains it.
 BENCH: dict[str, Any] = {"feed": "rows", "shift": 0}
 METHOD: dict[str, Any] = {"rule": "random", "g": "physical"}
 
 
+class Lines(dict[str, list[Candidate]]):
+    """The curves of a figure by name, each with a candidate for every point."""
+
+    def errors(self) -> dict[str, list[list[float]]]:
+        """Return the test errors, by curve, point and seed."""
+        return {name: [errors_of(each) for each in line] for name, line in self.items()}
+
+    def angles(self) -> dict[str, list[float]]:
+        """Return the mean alignment angles, by curve and point."""
+        return {n: [statistics.fmean(angles_of(each)) for each in line] for n, line in self.items()}
+
+    def rows(self, errors: str, angles: str, titles: dict[str, str]) -> list[list[str]]:
+        """Tabulate the errors and then the angles, with these words before each curve's title."""
+        return [
+            *([errors + titles[n], *map(error_cell, line)] for n, line in self.items()),
+            *([angles + titles[n], *map("{:.0f}°".format, a)] for n, a in self.angles().items()),
+        ]
+
+
 def swept(request: Request, name: str, vary: Vary, **keywords: Any) -> Findings:
-    """Each data set and size has a folder of its own, and resumes from it."""
+    """Run or resume a sweep, in a folder for its data set and size. Refuse any failed trial."""
     source = f"-{request.data.resolve().name}" if request.data else ""
     size = "-full" * request.full + f"-first-{request.limit}" * bool(request.limit)
     if "data" not in keywords:
         keywords |= {"data": request.source, "limit": request.limit}
-    return sweep(vary, request.out / f"{name}{source}{size}", **keywords)
-
-
-def in_order(findings: Findings) -> list[Candidate]:
-    """As they were planned. A figure must not pass over a failure."""
+    findings = sweep(vary, request.out / f"{name}{source}{size}", **keywords)
     for trial in findings.trials:
         if trial.error:
             raise InputError(f"training failed at {described(trial.point)}: {trial.error}")
-    return candidates(findings.trials)
+    return findings
 
 
 def error_of(trial: Trial) -> float:
@@ -61,7 +74,7 @@ def angles_of(candidate: Candidate) -> list[float]:
     return list(np.mean([layer_angles(trial) for trial in candidate.trials], axis=(0, 2)))
 
 
-def band(axes: "Axes", x: ArrayLike, y: ArrayLike, form: str = ".-", **style: Any) -> None:
+def band(axes: Axes, x: ArrayLike, y: ArrayLike, form: str = ".-", **style: Any) -> None:
     """The mean of each row of y, and the range from its least to its greatest value."""
     rows = np.asarray(y)
     (line,) = axes.plot(x, rows.mean(axis=1), form, **style)
@@ -69,7 +82,7 @@ def band(axes: "Axes", x: ArrayLike, y: ArrayLike, form: str = ".-", **style: An
 
 
 def plot_errors(
-    axes: "Axes", places: Sequence[float], found: Sequence[Candidate], form: str, label: str
+    axes: Axes, places: Sequence[float], found: Sequence[Candidate], form: str, label: str
 ) -> None:
     band(axes, places, [errors_of(each) for each in found], form, label=label)
     axes.set_ylabel("test error (%)")

@@ -7,7 +7,6 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise
-from typing import NamedTuple
 
 import numpy as np
 
@@ -36,11 +35,6 @@ _LEAST_SECONDS = 0.3  # spent on each timing
 Curve = dict[int, float]
 
 
-class OnBoard(NamedTuple):
-    profile: dict[str, float]
-    part: int  # images that the board's memory holds at once
-
-
 def fig5c(request: Request) -> Result:
     """`limit` bounds the node count and the batch."""
     request.takes_no_data()
@@ -59,27 +53,46 @@ def fig5c(request: Request) -> Result:
     boards = {name: {n: estimate(_paper(n), name, batch) for n in sizes} for name in BOARDS}
     estimated: dict[str, Curve] = {}
     for name, found in boards.items():
-        profiles = {n: each.profile for n, each in found.items()}
-        estimated[name] = {n: 1 / p["estimated_images_per_second"] for n, p in profiles.items()}
-        estimated[f"{name}, fabric alone"] = {
-            n: p["fabric_seconds"] / batch for n, p in profiles.items()
-        }
+        estimated[name] = {n: 1 / found[n]["estimated_images_per_second"] for n in sizes}
+        estimated[f"{name}, fabric alone"] = {n: found[n]["fabric_seconds"] / batch for n in sizes}
     crossovers = {
         name: {cpu: crossover(curve, timed[cpu]) for cpu in timed}
         for name, curve in estimated.items()
     }
-    parts = {name: {n: each.part for n, each in found.items()} for name, found in boards.items()}
+    parts = {name: {n: found[n]["part"] for n in sizes} for name, found in boards.items()}
     _draw(request, timed, estimated)
-    values = {"timed": timed, "estimated": estimated, "crossovers": crossovers, "parts": parts}
-    return Result(values, _page(batch, timed, estimated, crossovers, parts))
+
+    heads = [f"{n:,}" for n in sizes]
+    times = [
+        [f"{name} ({kind})", *(f"{1e3 * seconds:.3g}" for seconds in curve.values())]
+        for kind, curves in (("timed", timed), ("estimated", estimated))
+        for name, curve in curves.items()
+    ]
+    words = {None: f"not by {heads[-1]}", sizes[0]: f"{heads[0]} or fewer"}
+    ahead = [
+        [name, *(words.get(n) or f"{n:,}" for n in row.values())]
+        for name, row in crossovers.items()
+    ]
+    held = [[name, *row.values()] for name, row in parts.items()]
+    return Result(
+        {"timed": timed, "estimated": estimated, "crossovers": crossovers, "parts": parts},
+        f"One layer, 28 rows of random values, batch {batch}. A board's time is a formula for "
+        "its fabric's cycles at an assumed clock, plus an estimate for a Cortex-A9 host.",
+        table(["Milliseconds per image, by nodes", *heads], times),
+        table(["Nodes from which this is faster than", *timed], ahead),
+        table(["Images that the board's memory holds at once", *heads], held),
+    )
 
 
-def estimate(choices: Choices, board: str, batch: int) -> OnBoard:
-    """Count one step of 28 rows by formula, as `lightloop verify` would profile it."""
+def estimate(choices: Choices, board: str, batch: int) -> dict[str, float]:
+    """Count one step of 28 rows by formula, as `lightloop verify` would profile it.
+
+    The extra value "part" is the number of images that the board's memory holds at once.
+    """
     bench = built_for(complete(choices, Needs(choices["nodes"]), BOARDS[board]))
     with on_nominal_bench(choices, CycleCounter(BOARDS[board], bench)) as (_, network, counter):
         trainer, profile = profile_step(network, counter, batch)
-    return OnBoard(replace(profile, host_seconds=0).values(), trainer.part)
+    return replace(profile, host_seconds=0).values() | {"part": trainer.part}
 
 
 def crossover(board: Curve, cpu: Curve) -> int | None:
@@ -141,34 +154,3 @@ def _draw(request: Request, timed: Mapping[str, Curve], estimated: Mapping[str, 
             axes.loglog(list(curve), list(curve.values()), style, label=f"{name} (estimated)")
         axes.grid(alpha=0.3)
         axes.legend(fontsize="small", loc="center left", bbox_to_anchor=(1, 0.5))
-
-
-def _page(
-    batch: int,
-    timed: Mapping[str, Curve],
-    estimated: Mapping[str, Curve],
-    crossovers: Mapping[str, Mapping[str, int | None]],
-    parts: Mapping[str, Mapping[int, int]],
-) -> str:
-    counts = list(next(iter(timed.values())))
-    sizes = [f"{n:,}" for n in counts]
-    times = [
-        [f"{name} ({kind})", *(f"{1e3 * seconds:.3g}" for seconds in curve.values())]
-        for kind, curves in (("timed", timed), ("estimated", estimated))
-        for name, curve in curves.items()
-    ]
-    words = {None: f"not by {sizes[-1]}", counts[0]: f"{sizes[0]} or fewer"}
-    ahead = [
-        [name, *(words.get(n) or f"{n:,}" for n in row.values())]
-        for name, row in crossovers.items()
-    ]
-    held = [[name, *row.values()] for name, row in parts.items()]
-    return "\n\n".join(
-        [
-            f"One layer, 28 rows of random values, batch {batch}. A board's time is a formula for "
-            "its fabric's cycles at an assumed clock, plus an estimate for a Cortex-A9 host.",
-            table(["Milliseconds per image, by nodes", *sizes], times),
-            table(["Nodes from which this is faster than", *timed], ahead),
-            table(["Images that the board's memory holds at once", *sizes], held),
-        ]
-    )

@@ -58,6 +58,11 @@ class Findings:
         """Each one once, though a swarm may come back to it."""
         return list({key(t.point): t for trials in self.generations for t in trials}.values())
 
+    @property
+    def planned(self) -> list[Candidate]:
+        """The candidates in the order planned."""
+        return candidates(self.trials)
+
     @cached_property
     def ranking(self) -> list[Candidate]:
         """The best first, and of equals the earliest. One failed seed leaves a candidate out."""
@@ -67,7 +72,7 @@ class Findings:
     def leaders(self) -> dict[int, Candidate]:
         """The best so far, after each generation in which something was ranked."""
         firsts = {n: r[0] for n, each in enumerate(self.generations, 1) if (r := ranked(each))}
-        so_far = accumulate(firsts.values(), _better)
+        so_far = accumulate(firsts.values(), lambda *pair: min(pair, key=lambda c: c.cost))
         return dict(zip(firsts, so_far, strict=True))
 
     @property
@@ -127,10 +132,6 @@ def shown(figure: str, value: float) -> str:
 
 def described(point: Point) -> str:
     return ", ".join(f"{name} {value}" for name, value in point.items())
-
-
-def _better(earlier: Candidate, later: Candidate) -> Candidate:
-    return later if later.cost < earlier.cost else earlier
 
 
 def _results(trial: Trial) -> dict[str, Any]:

@@ -81,13 +81,9 @@ class Candidates:
         self.solutions, self._side_by_side = solutions, np.hstack(list(solutions))
         self._squares, self._count = np.zeros(len(solutions)), 0
 
-    def outputs(self, x: Array) -> Array:
-        """Every solution's outputs, with the shape (samples, strengths, outputs)."""
-        return linear(x, self._side_by_side).reshape(len(x), len(self.solutions), -1)
-
     def judge(self, x: Array, y: Array) -> Array:
-        """Add the squared errors on these samples. Returns the `outputs`."""
-        outputs = self.outputs(x)
+        """Add these samples' squared errors. Returns outputs as (samples, strengths, outputs)."""
+        outputs = linear(x, self._side_by_side).reshape(len(x), len(self.solutions), -1)
         self._squares += np.square(outputs - y[:, None]).mean(axis=2).sum(axis=0)
         self._count += len(x)
         return outputs

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from lightloop.base.arrays import Array
 from lightloop.base.fields import Choices, Fields, setting
 from lightloop.base.imported import imported
 from lightloop.errors import InputError
 
 #: Acts on each element, and keeps float32 as float32.
-Function = Callable[[NDArray[Any]], NDArray[Any]]
+Function = Callable[[Array], Array]
 
 HARMONICS = 4  # of the paper's random series
 MAX_HARMONICS = 64
@@ -22,10 +22,10 @@ MAX_HARMONICS = 64
 _RANGE = (np.arange(-1000, 1000) + 0.5) * math.e / 1000
 
 
-def triangle(x: NDArray[Any]) -> NDArray[Any]:
+def triangle(x: Array) -> Array:
     """The triangle wave that has the sine's zeros and peaks."""
     turns = x / math.tau - 0.25
-    wave: NDArray[Any] = 1 - 4 * np.abs(turns - np.rint(turns))
+    wave: Array = 1 - 4 * np.abs(turns - np.rint(turns))
     return wave
 
 
@@ -59,7 +59,7 @@ class Fourier:
     def random(cls, seed: int) -> "Fourier":
         return cls.normalised(np.random.default_rng(seed).uniform(-1, 1, 2 * HARMONICS + 1))
 
-    def __call__(self, x: NDArray[Any]) -> NDArray[Any]:
+    def __call__(self, x: Array) -> Array:
         total = np.full_like(x, self.coefficients[0], np.result_type(x, np.float32))
         for k, a, b in self._harmonics():
             total += math.hypot(a, b) * np.sin(k * x + math.atan2(b, a))
@@ -133,7 +133,7 @@ def take_function(given: dict[str, Any]) -> Function | None:
     return lambda x: np.asarray(function(x.copy()), x.dtype)
 
 
-def eta(derivative: Function, g: Function, over: NDArray[Any] = _RANGE) -> float:
+def eta(derivative: Function, g: Function, over: Array = _RANGE) -> float:
     """The correlation of f' and g: from -e to e (eq. 11), or over given arguments."""
     first, second = (np.asarray(each(over), float) for each in (derivative, g))
     if not (np.ptp(first) and np.ptp(second)):
@@ -141,12 +141,12 @@ def eta(derivative: Function, g: Function, over: NDArray[Any] = _RANGE) -> float
     return _cosine(first - first.mean(), second - second.mean())
 
 
-def alignment_angle(delta: NDArray[Any], exact: NDArray[Any]) -> float:
+def alignment_angle(delta: Array, exact: Array) -> float:
     """Degrees between a rule's error signal and backpropagation's. Under 90, it goes downhill."""
     return math.degrees(math.acos(_cosine(delta, exact)))
 
 
-def _cosine(first: NDArray[Any], second: NDArray[Any]) -> float:
+def _cosine(first: Array, second: Array) -> float:
     """Of the angle between two arrays, real or complex; 0 if one is all zeros."""
     first, second = (np.asarray(each, np.result_type(each, float)) for each in (first, second))
     lengths = float(np.linalg.norm(first) * np.linalg.norm(second))

@@ -52,19 +52,15 @@ def build_ddr(board: Board, base: int) -> Array:
 def accept(ddr: Any, memory: Array, pins: Any) -> None:
     """Act on the handshakes that the coming clock edge completes. `memory` holds 64-bit words."""
     if pins.m_axi_arvalid[0] and pins.m_axi_arready[0]:
-        slot, address, beats = ddr.reads_taken % OUTSTANDING, pins.m_axi_araddr[0], pins.m_axi_arlen
-        ddr.read_address[slot], ddr.read_beats[slot] = address, beats[0] + 1
-        ddr.read_response[slot] = _judge(ddr, memory, address, beats[0] + 1)
+        slot, address = ddr.reads_taken % OUTSTANDING, pins.m_axi_araddr[0]
+        ddr.read_address[slot], ddr.read_beats[slot] = address, pins.m_axi_arlen[0] + 1
+        ddr.read_response[slot] = _judge(ddr, memory, address, ddr.read_beats[slot])
         ddr.read_due[slot] = _due(ddr)
         ddr.reads_taken += 1
     if pins.m_axi_awvalid[0] and pins.m_axi_awready[0]:
-        slot, address, beats = (
-            ddr.writes_taken % OUTSTANDING,
-            pins.m_axi_awaddr[0],
-            pins.m_axi_awlen,
-        )
-        ddr.write_address[slot], ddr.write_beats[slot] = address, beats[0] + 1
-        ddr.write_response[slot] = _judge(ddr, memory, address, beats[0] + 1)
+        slot, address = ddr.writes_taken % OUTSTANDING, pins.m_axi_awaddr[0]
+        ddr.write_address[slot], ddr.write_beats[slot] = address, pins.m_axi_awlen[0] + 1
+        ddr.write_response[slot] = _judge(ddr, memory, address, ddr.write_beats[slot])
         ddr.writes_taken += 1
     if pins.m_axi_wvalid[0] and pins.m_axi_wready[0]:
         slot, beat = ddr.writes_filled % OUTSTANDING, ddr.write_beat % BURST_BEATS

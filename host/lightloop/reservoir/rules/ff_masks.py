@@ -37,11 +37,8 @@ class ForwardMasks(Rule):
     patch_phase = math.pi / 2  # goodness must grow with the drive
 
     def layout(self, network: Network) -> Layout:
-        states, most = (
-            network.steps * network.nodes,
-            Core(operand_bits=network.loop.state_bits).max_terms,
-        )
-        if states > most:
+        most = Core(operand_bits=network.loop.state_bits).max_terms
+        if (states := network.steps * network.nodes) > most:
             raise InputError(
                 f"the goodness of {states:,} states could overflow an accumulator, and the most "
                 f"is {most:,}; use fewer nodes or steps"
@@ -77,7 +74,7 @@ def _forward(layers: Layers, inputs: Array, labels: Array | None, part: Part) ->
     layers.load(np.concatenate([inputs, codes[:, None].repeat(net.steps, axis=1)], axis=2))
     goodness, scaling = [], list[Operation]()
     for layer in range(net.layers):
-        states = layers.signal(f"states{layer}", layer)
+        states = layers.states(layer)
         sums = [
             Multiply(states[block], states[block].T, _square(squares, block))
             for block in split(part.images, _BLOCK)
@@ -110,12 +107,10 @@ def _scaled(
     layers: Layers, layer: int, part: Part, out: str, shift: int, gate: Array | None = None
 ) -> Operations:
     """Multiply each image's states by its entry of the diagonal, into the signal `out`."""
-    states, result = layers.signal(f"states{layer}", layer), layers.signal(out, layer)
+    states, result = layers.states(layer), layers.signal(out, layer)
     for block in split(part.images, _BLOCK):
-        factors, g = (
-            _square(layers.arrays["diagonal"], block),
-            None if gate is None else gate[block],
-        )
+        factors = _square(layers.arrays["diagonal"], block)
+        g = None if gate is None else gate[block]
         yield Multiply(factors, states[block], result[block], shift, layers.bits, gate=g)
 
 
