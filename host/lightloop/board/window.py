@@ -29,11 +29,8 @@ class Window:
     def span(self, array: Array) -> range:
         """The bytes from an array's lowest element to its highest."""
         reaches = [(n - 1) * stride for n, stride in zip(array.shape, array.strides, strict=True)]
-        first = self.offset(array)
-        span = range(
-            first + sum(min(reach, 0) for reach in reaches),
-            first + sum(max(reach, 0) for reach in reaches) + array.itemsize,
-        )
+        low, high = (self.offset(array) + sum(end(r, 0) for r in reaches) for end in (min, max))
+        span = range(low, high + array.itemsize)
         if span.start < 0 or span.stop > len(self.bytes):
             raise InputError("an array lies outside the buffer window; allocate it on this device")
         return span

@@ -53,11 +53,10 @@ class Tracker(Delegating):
 
     def acquire(self) -> None:
         """Find the bias afresh, and how far the supply moves it."""
-        drift = self.drift
         if self._supply:
-            drift.span = self._supply.measure_span(self._bias_at)
+            self.drift.span = self._supply.measure_span(self._bias_at)
         self.catch_up()
-        drift.corrected = 0.0
+        self.drift.corrected = 0.0
 
     def restore(self, drift: Drift) -> None:
         self.drift = drift

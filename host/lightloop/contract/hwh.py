@@ -73,15 +73,14 @@ def _processor_settings(board: Board) -> dict[str, object]:
         control, fclk = f"PSU__CRL_APB__PL{n}_REF_CTRL__", f"PCW_FCLK{n}_PERIPHERAL_"
         enable = f"PSU__FPGA_PL{n}_ENABLE" if board.ultrascale else f"PCW_FPGA_FCLK{n}_ENABLE"
         prefix = control if board.ultrascale else fclk
+        source, pll = ("SRCSEL", "IOPLL") if board.ultrascale else ("CLKSRC", "IO PLL")
         settings |= {
             enable: int(n <= board.ultrascale),
             prefix + "DIVISOR0": divisor,
             prefix + "DIVISOR1": 1,
             control + "ACT_FREQMHZ": pll_hz / divisor / 1e6,
+            prefix + source: pll,
         }
-        settings |= (
-            {control + "SRCSEL": "IOPLL"} if board.ultrascale else {fclk + "CLKSRC": "IO PLL"}
-        )
     if board.ultrascale:
         settings |= {"C_MAXIGP0_DATA_WIDTH": 32, "C_SAXIGP2_DATA_WIDTH": board.core.bus_bits}
     return settings

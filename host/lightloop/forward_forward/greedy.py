@@ -92,9 +92,7 @@ def train_layer(
         rows = chosen if labels is not None else (2 * chosen[:, None] + [0, 1]).reshape(-1)
         batch = maps[rows]
         if s.shift:
-            batch = shifted(batch.transpose(0, 2, 3, 1), s.shift, update.random).transpose(
-                0, 3, 1, 2
-            )
+            batch = np.moveaxis(shifted(np.moveaxis(batch, 1, 3), s.shift, update.random), 3, 1)
         weights = {name: parameter.weights for name, parameter in parameters.items()}
         figures, gradients = layer.gradients(weights, batch, judge)
         c = Coefficients.at(update.number, update.rate, s.decay, 1 / len(chosen))

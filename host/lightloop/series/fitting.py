@@ -118,9 +118,8 @@ class Fitting:
         if not counted.any():
             return {}
         truth = run.classes[self._targets[span]] if task in LABELLED else self._targets[span]
-        figures = measure(
-            task, states.outputs(readout, span, task)[counted], truth[counted], run.classes
-        )
+        outputs = states.outputs(readout, span, task)
+        figures = measure(task, outputs[counted], truth[counted], run.classes)
         return {f"validation_{name}": figures[name] for name in list(figures)[:1]}
 
     def _best_scale(self) -> float:

@@ -47,8 +47,8 @@ def _forward(data: Dataset, seed: int, **settings: Any) -> Trial:
         return Trial(predictions, *net.size(), net.run.fixed["readout_trials"])
 
 
-def _backward(build: Callable[[int], Any], rate: float, data: Dataset, seed: int) -> Trial:
-    schedule = Schedule(epochs=10, batch=32, rate=rate, decay=0.1, validation=_HELD_OUT, seed=seed)
+def _backward(build: Callable[[int], Any], data: Dataset, seed: int) -> Trial:
+    schedule = Schedule(epochs=10, batch=32, rate=3e-3, decay=0.1, validation=_HELD_OUT, seed=seed)
     return Trial(*backpropagate(build, data, schedule))
 
 
@@ -71,13 +71,11 @@ _digital = partial(_forward, transform="none", layers=3)
 _best = partial(_forward, preset="best")
 ROWS = {
     "backprop": Row(
-        "2 conv, backpropagation", partial(_backward, two_blocks, 3e-3), ("91.8", "14,398", "143")
+        "2 conv, backpropagation", partial(_backward, two_blocks), ("91.8", "14,398", "143")
     ),
     "digital": Row("3 conv, Forward-Forward", _digital, ("90.8", "26,712", "204")),
     "optical": Row("2 conv and fibre, Forward-Forward", _forward, ("94.4", "24,638", "150")),
-    "lenet": Row(
-        "LeNet-5, backpropagation", partial(_backward, lenet5, 3e-3), ("95.0", "61,706", "846")
-    ),
+    "lenet": Row("LeNet-5, backpropagation", partial(_backward, lenet5), ("95.0", "61,706", "846")),
     "digital-untrained": Row("Control: 3 conv, untrained", partial(_digital, epochs=0)),
     "untrained": Row("Control: 2 conv and fibre, untrained", partial(_forward, epochs=0)),
     "linear": Row("Control: 2 conv and a linear fibre", partial(_forward, pulse_energy=0)),
@@ -126,11 +124,9 @@ def reproduce(request: Request) -> Result:
 def _draw(data: Dataset, seed: int) -> Dataset:
     """The paper picks its images at random. The shipped sample has just that many."""
     random = np.random.default_rng(seed)
-    training = np.sort(random.permutation(len(data.y_train))[:_TRAINING])
+    train = np.sort(random.permutation(len(data.y_train))[:_TRAINING])
     test = np.sort(random.permutation(len(data.y_test))[:_TEST])
-    return Dataset(
-        data.x_train[training], data.y_train[training], data.x_test[test], data.y_test[test]
-    )
+    return Dataset(data.x_train[train], data.y_train[train], data.x_test[test], data.y_test[test])
 
 
 def _draw_figure(request: Request, trials: dict[str, list[Trial]], draws: list[Dataset]) -> None:
@@ -150,8 +146,7 @@ def _draw_figure(request: Request, trials: dict[str, list[Trial]], draws: list[D
 
 def _draw_confusion(axes: Any, truth: Array, guesses: Array) -> None:
     classes, indices = np.unique([truth, guesses], return_inverse=True)
-    counts = np.zeros((len(classes), len(classes)))
-    np.add.at(counts, tuple(indices.reshape(2, -1)), 1)
+    counts, *_ = np.histogram2d(*indices.reshape(2, -1), bins=np.arange(len(classes) + 1))
     percent = 100 * counts / counts.sum(axis=1, keepdims=True).clip(1)
     axes.imshow(percent, cmap="Blues", vmin=0, vmax=100)
     for (row, column), share in np.ndenumerate(percent):

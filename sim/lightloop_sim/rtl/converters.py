@@ -44,16 +44,13 @@ def convert(state: Any, pins: Any, bench: Array, fibre: Array, cable: Array, cod
         state.lowest_code = min(state.lowest_code, sent[lane])
         state.highest_code = max(state.highest_code, sent[lane])
     propagate(bench, fibre, sent, received)
-    for word in range(4):
-        pins.converters_adc[word] = 0
+    pins.converters_adc[:] = 0
     repeats = state.adc_lanes // state.lanes
     for lane in range(state.lanes):
         cable[state.sample] = received[lane]
         state.sample = state.sample + 1 if state.sample + 1 < len(cable) else 0
-        for repeat in range(repeats):
-            _set_lane(
-                pins.converters_adc, lane * repeats + repeat, state.adc_bits, cable[state.sample]
-            )
+        for place in range(lane * repeats, (lane + 1) * repeats):
+            _set_lane(pins.converters_adc, place, state.adc_bits, cable[state.sample])
 
 
 @inlined
