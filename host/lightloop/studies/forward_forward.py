@@ -146,7 +146,8 @@ def _draw_figure(request: Request, trials: dict[str, list[Trial]], draws: list[D
 
 def _draw_confusion(axes: Any, truth: Array, guesses: Array) -> None:
     classes, indices = np.unique([truth, guesses], return_inverse=True)
-    counts, *_ = np.histogram2d(*indices.reshape(2, -1), bins=np.arange(len(classes) + 1))
+    counts = np.zeros((len(classes), len(classes)))
+    np.add.at(counts, tuple(indices.reshape(2, -1)), 1)
     percent = 100 * counts / counts.sum(axis=1, keepdims=True).clip(1)
     axes.imshow(percent, cmap="Blues", vmin=0, vmax=100)
     for (row, column), share in np.ndenumerate(percent):

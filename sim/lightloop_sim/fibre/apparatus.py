@@ -90,8 +90,7 @@ class Apparatus(Fields):
     def propagation_constants(self) -> Array:
         """Of each mode, per metre."""
         on_axis = self.wavenumber**2 * (CLADDING_INDEX**2 + self.na**2)
-        constants: Array = np.sqrt(on_axis - self.modes.u_squared / self.radius**2)
-        return constants
+        return np.sqrt(on_axis - self.modes.u_squared / self.radius**2)
 
     @property
     def delays(self) -> Array:

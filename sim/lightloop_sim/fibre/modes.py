@@ -41,8 +41,7 @@ class Modes:
     def at(self, x: Array, y: Array) -> Array:
         """The fields on a grid, as (modes, y, x)."""
         points = x + 1j * y[:, None]
-        fields: Array = self.radial(abs(points)) * angular(self.orders, np.angle(points))
-        return fields
+        return self.radial(abs(points)) * angular(self.orders, np.angle(points))
 
     def quadrature(self) -> tuple[Array, Array, Array]:
         """Radii, angles and each ring's area per point. Exact for four modes of a parabola."""
