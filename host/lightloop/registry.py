@@ -25,12 +25,12 @@ def estimator_of(kind: str) -> type[Estimator[Any]]:
 
 
 def estimator_for(settings: Mapping[str, Any], data: str = "") -> type[Estimator[Any]]:
-    """The class that trains these settings on the data that has this name or path."""
+    """Choose the estimator class for these settings, and this name or path of data."""
     return next(each for each in map(estimator_of, KINDS) if each.claims(settings, data))
 
 
 def estimator_in(folder: Source) -> type[Estimator[Any]]:
-    """The class of the run that is saved in this folder."""
+    """Return the estimator class of the run that is saved in this folder."""
     kind = run_record(Path(folder)).get("kind")
     if not isinstance(kind, str) or kind not in KINDS:
         raise InputError(f"the run in {folder} is damaged (its kind is {kind!r}); copy it again")

@@ -76,6 +76,6 @@ class LoopSettings(Tracking):
     settle: int = setting(32, "round trips at rest before each group", 0, 1024)
 
     def loop_at(self, bits: int) -> Loop:
-        """The loop as a device takes it, with drives and states of this width."""
+        """Build the `Loop` that a device takes, with drives and states of this width."""
         timing = self.hold, self.average, self.settle
         return Loop(self.loop, self.delay, self.gain, bits, bits, *timing, self.wrap)

@@ -35,7 +35,7 @@ if hasattr(os, "register_at_fork"):
 
 
 def in_parallel(work: Callable[[Job], Result], jobs: Sequence[Job]) -> list[Result]:
-    """Give each thread, the caller's among them, a run of neighbouring jobs."""
+    """Map `work` over the jobs. Each thread, the caller's too, takes a run of neighbours."""
     first, *others = (jobs[share] for share in shares(len(jobs), THREADS))
     futures = [_pool().submit(list, map(work, run)) for run in others]
     try:
@@ -46,11 +46,11 @@ def in_parallel(work: Callable[[Job], Result], jobs: Sequence[Job]) -> list[Resu
 
 
 def shares(total: int, count: int) -> list[slice]:
-    """Up to `count` slices of nearly equal size."""
+    """Cut `total` into up to `count` slices of nearly equal size."""
     count = max(min(count, total), 1)
     return [slice(total * i // count, total * (i + 1) // count) for i in range(count)]
 
 
 def thread_shares(total: int, nanoseconds: float) -> list[slice]:
-    """A slice for each thread that this much work is worth waking."""
+    """Cut `total` into a slice for each thread that this much work is worth waking."""
     return shares(total, min(THREADS, int(nanoseconds / 60_000)))

@@ -19,7 +19,10 @@ def update(weights: Array, mean: Array, square: Array, sums: Array, c: Coefficie
 
 @kernel
 def _update(weights: Array, mean: Array, square: Array, sums: Array, c: Coefficients) -> np.int32:
-    """Returns the bits of the largest |weight|: they order alike, and integers vectorise."""
+    """Take an AdamW step in place. Returns the largest |weight| as its float32 bits.
+
+    Those bits order as the floats do, and a maximum over integers vectorises.
+    """
     for i in range(len(weights)):
         step = _adamw(weights[i], mean[i], square[i], np.float32(sums[i]), c)
         weights[i], mean[i], square[i] = step

@@ -13,7 +13,7 @@ def split(total: int, size: int) -> list[slice]:
 
 
 def sha256(*arrays: Array) -> str:
-    """The digest of the arrays' elements in C order, taken without a copy of any whole array."""
+    """Hash the arrays' elements in C order, without copying any whole array."""
     digest = hashlib.sha256()
     for array in arrays:
         for start in range(0, len(array), 256):

@@ -12,7 +12,7 @@ MAX_CLASSES = 1000
 
 
 def as_samples(x: ArrayLike, name: str = "x") -> Array:
-    """Finite real numbers, with one sample per index of the first axis. Arrays are not copied."""
+    """Check that `x` holds finite real samples along its first axis. An array is not copied."""
     samples = as_array(x, name)
     if samples.dtype.kind not in "biuf":
         remedy = "; give the real and imaginary parts side by side" * (samples.dtype.kind == "c")
@@ -31,7 +31,7 @@ def as_samples(x: ArrayLike, name: str = "x") -> Array:
 
 
 def as_labels(y: ArrayLike, count: int, name: str = "y") -> Array:
-    """One number or string for each of `count` samples. One-hot rows give their column."""
+    """Return one number or string for each of `count` samples. One-hot rows give their column."""
     labels = as_array(y, name)
     if labels.dtype.kind == "S":
         labels = np.char.decode(labels, errors="replace")
@@ -61,7 +61,7 @@ def require_same_kind(labels: Array, others: Array) -> None:
 
 
 def find_classes(labels: Array) -> tuple[Array, Array]:
-    """The distinct labels, and each sample's index among them."""
+    """Return the distinct labels, and each sample's index among them."""
     classes, indices = np.unique(labels, return_inverse=True)
     if len(classes) == 1:
         raise InputError(f"every training label is {classes[0]}; give at least two classes")
@@ -75,7 +75,11 @@ def find_classes(labels: Array) -> tuple[Array, Array]:
 
 
 def as_array(values: ArrayLike, name: str) -> Array:
-    """Of one type, which is not `object`. NumPy alone would drop a mask or wrap a sparse matrix."""
+    """Convert to an array of one type, which is not `object`.
+
+    Masked values and sparse matrices are refused: NumPy alone would drop the mask, or wrap the
+    matrix as one object.
+    """
     if hasattr(values, "toarray"):
         raise InputError(f"{name} is a sparse matrix; make it dense, with {name}.toarray()")
     if isinstance(values, np.ma.MaskedArray) and values.mask.any():
@@ -102,7 +106,7 @@ def as_array(values: ArrayLike, name: str) -> Array:
 
 
 def column_names(x: object) -> list[str]:
-    """A data frame's. Pandas numbers the columns that have none."""
+    """Return a data frame's column names; an empty list if it has none, or only numbers."""
     names = list(getattr(x, "columns", ()))
     return names if all(isinstance(name, str) for name in names) else []
 

@@ -45,7 +45,7 @@ class Spec(NamedTuple):
         return "none" if self.parse(self.default) is None else str(self.default)
 
     def parse(self, value: Any) -> Any:
-        """The value as a plain one of its kind, or None if it is not allowed."""
+        """Convert the value to this setting's plain type. Returns None if it is not allowed."""
         if self.kind is object:
             return None if isinstance(value, str) and not value else value
         if self.kind is tuple:
@@ -65,7 +65,7 @@ class Spec(NamedTuple):
 
 
 def setting(default: Any, meaning: str, *allowed: Any, usually: str = "") -> Any:
-    """A dataclass field that carries its `Spec`. `allowed` may be one table, whose keys count."""
+    """Make a dataclass field that carries its `Spec`. `allowed` may be a table of choices."""
     kind, choices = type((*allowed, default)[0]), allowed
     if kind is dict:
         kind, choices = str, allowed[0]
@@ -97,13 +97,13 @@ class Fields:
 
     @classmethod
     def like(cls, name: str, default: Any, usually: str = "") -> Any:
-        """This class's field with another default, for another class."""
+        """Copy one of this class's fields with another default, for use in another class."""
         spec = cls.specs()[name]._replace(default=default, usually=usually)
         return field(default=default, metadata={"spec": spec})
 
     @classmethod
     def checked(cls, given: Mapping[str, Any]) -> Choices:
-        """What a user gave, as plain values. None counts as left out."""
+        """Check the settings that a user gave, and return plain values. None counts as left out."""
         specs = cls.specs()
         for name in given:
             if name not in specs:
@@ -113,15 +113,15 @@ class Fields:
 
     @classmethod
     def of(cls: type[F], choices: Mapping[str, Any]) -> F:
-        """The record of those choices that are fields of this class."""
+        """Build a record from those choices that are fields of this class."""
         return cls(**{name: choices[name] for name in cls.specs() if name in choices})
 
     def chosen(self) -> Choices:
-        """Every value but those that are off."""
+        """Return the values by name, without the settings that are off."""
         return {name: value for name, value in self.as_json().items() if value is not None}
 
     def as_json(self) -> dict[str, Any]:
-        """Every value, with None for one that is off."""
+        """Return the values by name, with None for a setting that is off."""
         return {name: spec.parse(getattr(self, name)) for name, spec in self.specs().items()}
 
     @classmethod

@@ -15,7 +15,7 @@ PARTIAL = ".lightloop-partial"
 
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` once all of it is on the disk."""
+    """Open a temporary file, which replaces `path` once all of it is on the disk."""
     partial = path.with_name(path.name + PARTIAL)
     try:
         with partial.open("wb") as file:
@@ -44,7 +44,7 @@ class Results:
         self._folder = folder
 
     def find(self, work: Mapping[str, Any]) -> Any:
-        """The result of the work that these values describe; None if it is missing or damaged."""
+        """Read the result of the work that these values describe; None if missing or damaged."""
         with suppress(FileNotFoundError, ValueError):
             return json.loads(self._path(work).read_bytes())
 

@@ -7,7 +7,7 @@ from lightloop.errors import InputError
 
 
 def imported(named: Any) -> Any:
-    """What the text MODULE:FUNCTION names. Anything but text stands for itself."""
+    """Import the object that the text MODULE:FUNCTION names. Any other value is returned as is."""
     try:
         return pkgutil.resolve_name(named) if isinstance(named, str) else named
     except (AttributeError, ImportError, ValueError) as error:

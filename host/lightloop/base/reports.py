@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 @contextmanager
 def drawing(path: Path, width: float, height: float) -> Iterator["Figure"]:
-    """A figure of so many inches, which is saved as PNG."""
+    """Yield a figure of this size in inches, and then save it as PNG."""
     # Matplotlib takes seconds to import on a board, and prediction does not need it.
     from matplotlib.figure import Figure
 

@@ -39,7 +39,7 @@ _LITTLE_MEMORY = 16 << 20
 
 
 class Finding(NamedTuple):
-    """A `note` is something absent or doubtful that need not stop this device."""
+    """The result of one check. A `note` is something absent or doubtful, but not a failure."""
 
     name: str
     status: Literal["ok", "note", "failed"]
@@ -57,7 +57,10 @@ class Finding(NamedTuple):
 
 
 def examine(device: str, board: Board) -> list[Finding]:
-    """Opening `pynq` loads its bitstream, unless that is there already."""
+    """Check the installation, open the device and run its self-test.
+
+    Opening `pynq` loads its bitstream, unless that is there already.
+    """
     findings = installation()
     if _is_on_this_board(device):
         findings += [
@@ -105,7 +108,7 @@ def _optional(name: str, found: str | None, purpose: str, remedy: str) -> Findin
 
 
 def _attempt(name: str, check: Callable[[], str | tuple[str, str]]) -> Finding:
-    """`check` returns what it found, with a remedy if that is doubtful."""
+    """Run a check, which returns what it found, with a remedy if that is doubtful."""
     try:
         found = check()
     except Exception as error:

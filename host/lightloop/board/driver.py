@@ -40,7 +40,10 @@ _COUNTERS = [register.name for register in REGISTERS if register.access is Acces
 
 
 class Driver(Device):
-    """`usage` adds up the fabric's counters, and the host's doorbells, retries, bytes and waits."""
+    """A device that sends command lists to the core, through an overlay's registers.
+
+    `usage` adds up the fabric's counters, and the host's doorbells, retries, bytes and waits.
+    """
 
     slices = 2
     needs_calibration = True

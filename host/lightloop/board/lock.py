@@ -18,7 +18,7 @@ def this_user() -> str:
 
 
 def take_lock(name: str, holder: str) -> IO[bytes]:
-    """Held until the returned file is closed. Whoever is refused is told `holder`."""
+    """Lock the board until the returned file is closed. Others are told that `holder` has it."""
     import fcntl  # a Windows PC has none, and needs none
 
     file = shared_file(f"{name}.lock")
@@ -34,7 +34,7 @@ def take_lock(name: str, holder: str) -> IO[bytes]:
 
 
 def shared_file(name: str) -> IO[bytes]:
-    """A file that every user of this machine can rewrite, and that a reboot removes."""
+    """Open a file that every user of this machine can rewrite, and that a reboot removes."""
     path = Path(os.environ.get("LIGHTLOOP_LOCKS", "/run/lock"), f"lightloop-{name}")
     try:
         try:

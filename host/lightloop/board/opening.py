@@ -83,7 +83,7 @@ def _load(board: Board, path: Path) -> Overlay:
 
 
 def _as_left(path: Path, noted: str) -> Overlay | None:
-    """The loaded design, if it is this file and Lightloop's note of its last opening holds.
+    """Attach to the loaded design if it is this file, as Lightloop left it; else return None.
 
     PYNQ's record is not enough. It can outlive a reboot, it misses a second load of the same file,
     and PYNQ 3.0 digests the file anew whenever it reads the record.

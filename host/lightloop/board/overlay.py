@@ -31,11 +31,14 @@ class Overlay:
         self._mmio = self.map(core["phys_addr"], core["addr_range"])
 
     def map(self, address: int, size: int) -> Any:
-        """A `pynq.MMIO` for registers that the bitstream has at this address."""
+        """Map the registers at this address, as a `pynq.MMIO`."""
         return self._pynq.MMIO(address, size, device=self._overlay.device)
 
     def is_loaded(self) -> bool:
-        """As far as PYNQ knows. Touching another design's addresses could hang the board."""
+        """Whether PYNQ believes that this bitstream is still loaded.
+
+        Ask before any access, since touching another design's addresses could hang the board.
+        """
         return bool(self._overlay.is_loaded())
 
     def __getitem__(self, register: str) -> int:
@@ -55,7 +58,7 @@ class Overlay:
 
 
 def contiguous_memory() -> tuple[int, int]:
-    """The free bytes in the kernel's contiguous pool, and its size."""
+    """Return the free bytes in the kernel's contiguous pool, and the pool's size."""
     sizes = dict(re.findall(r"Cma(Free|Total): +(\d+) kB", _MEMORY_REPORT.read_text()))
     if not int(sizes.get("Total", 0)):
         raise DeviceError("this kernel has no pool of contiguous memory; use a PYNQ image")
@@ -63,7 +66,7 @@ def contiguous_memory() -> tuple[int, int]:
 
 
 def last_loaded() -> Any:
-    """PYNQ's record of the last bitstream that any process loaded through it, or None."""
+    """Return PYNQ's record of the last bitstream that any process loaded, or None."""
     from pynq.pl_server import global_state
 
     try:

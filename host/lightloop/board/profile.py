@@ -18,7 +18,10 @@ _A9_SECONDS_PER_COMMAND = 1e-3  # of Python, twenty times what a desktop takes
 
 @dataclass(frozen=True)
 class Profile:
-    """One step of `images` images that updated `weights` weights. `usage` is the driver's."""
+    """The timing of one training step, of `images` images and `weights` trained weights.
+
+    `usage` holds the driver's counters for that step.
+    """
 
     board: Board
     usage: Mapping[str, int]

@@ -23,7 +23,7 @@ class Instruction(NamedTuple):
 def assemble(
     operations: Sequence[Operation], window: Window, board: Board, calibration: Calibration
 ) -> list[Instruction]:
-    """The engines overlap wherever that cannot change the result.
+    """Pack operations as commands, with a barrier wherever the two engines must not overlap.
 
     Each holds one command at a time, so only the other's latest can conflict with a new one.
     """

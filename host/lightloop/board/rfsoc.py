@@ -20,7 +20,7 @@ _PATIENCE = 5.0  # seconds
 
 
 def start_clocks() -> None:
-    """Call before loading: the clock chips lose their settings with the power."""
+    """Program the clock chips, which forget at power-off. Call this before loading."""
     try:
         import xrfclk
     except ImportError as error:

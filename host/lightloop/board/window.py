@@ -23,11 +23,11 @@ class Window:
         self._unflushed = self._stale = _NOTHING
 
     def offset(self, array: Array) -> int:
-        """Where an array's first element lies."""
+        """Return the byte offset of an array's first element in the window."""
         return int(array.ctypes.data - self.bytes.ctypes.data)
 
     def span(self, array: Array) -> range:
-        """The bytes from an array's lowest element to its highest."""
+        """Return the byte range from an array's lowest element to its highest."""
         reaches = [(n - 1) * stride for n, stride in zip(array.shape, array.strides, strict=True)]
         low, high = (self.offset(array) + sum(end(r, 0) for r in reaches) for end in (min, max))
         span = range(low, high + array.itemsize)
@@ -44,12 +44,12 @@ class Window:
         self._unflushed = hull(self._unflushed, span)
 
     def hand_over(self, outputs: range) -> None:
-        """Call before the fabric runs, with the bytes that it may write."""
+        """Flush the host's writes before the fabric runs, and mark its `outputs` as stale."""
         self._flush()
         self._stale = hull(self._stale, outputs)
 
     def refresh(self, span: range) -> None:
-        """Call before the host reads."""
+        """Invalidate the cache over any stale bytes in `span`, before the host reads them."""
         if overlap(span, self._stale):
             self._flush()
             self._buffer[span.start : span.stop].invalidate()
@@ -67,6 +67,6 @@ def overlap(a: range, b: range) -> bool:
 
 
 def hull(*spans: range) -> range:
-    """The shortest span that holds them all."""
+    """Return the shortest range that covers all these spans."""
     filled = [span for span in spans if span] or [_NOTHING]
     return range(min(span.start for span in filled), max(span.stop for span in filled))

@@ -57,7 +57,10 @@ class Supply:
         time.sleep(self._settling)
 
     def measure_span(self, bias_at: Callable[[float], float]) -> float:
-        """Radians over the whole range. Steps double, so that none is mistaken by a turn."""
+        """Measure the radians of bias that the supply's whole range covers.
+
+        The steps double in size, so that none is mistaken by a whole turn.
+        """
         span, after = 0.0, bias_at(0.5)
         for step in (2.0**-n for n in range(7, 0, -1)):
             # Going back to the middle shows how much of the change was drift.
@@ -72,7 +75,7 @@ class Supply:
         return span
 
     def level_for(self, radians: float, span: float, near: float) -> float:
-        """The level that adds `radians`, give or take whole turns, and is closest to `near`."""
+        """Find the level closest to `near` that adds `radians` of bias, modulo whole turns."""
         nearest = near + math.remainder(radians - span * near, math.tau) / span
         turn = math.tau / abs(span)
         for level in (nearest, nearest - turn, nearest + turn):

@@ -15,7 +15,7 @@ MOST_BYTES = 1 << 16
 
 
 def read_optics(source: Source | OpticsKeys) -> OpticsKeys:
-    """The keys of a TOML file, or of a mapping, as plain scalars."""
+    """Read the keys of a TOML file, or of a mapping, as plain scalars."""
     if not isinstance(source, Mapping | str | os.PathLike):
         raise InputError(f"optics must be a TOML file's name or a dictionary, not {source!r:.40}")
     given = source if isinstance(source, Mapping) else _read_toml(Path(source).expanduser())

@@ -17,7 +17,10 @@ _LEAST_EXPLAINED = 0.1  # of the response's variance; noise alone gives 0.001
 
 
 class Pilot:
-    """Evenly spread phases in random order. With no DAC offset, they pass any coupling."""
+    """A drive of evenly spread phases in random order, which measures the modulator's bias.
+
+    It has no DC part, so it passes any coupling capacitor.
+    """
 
     def __init__(self, record: Record, device: Device, hold: int, settle: int) -> None:
         bench, bits = record.calibration, device.board.core.operand_bits
@@ -34,7 +37,7 @@ class Pilot:
         self.buffers = dict.fromkeys(("pilot drive", "pilot states"), Buffer((1, len(order)), bits))
 
     def place(self, arrays: Mapping[str, Array]) -> None:
-        """Take up freshly allocated `buffers`."""
+        """Write the pilot's drive to its freshly allocated `buffers`."""
         self._sent, self.states = (arrays[name] for name in self.buffers)
         self._device.write(self._sent, self._drive[None])
 
@@ -42,7 +45,7 @@ class Pilot:
         return Stream(self._sent, self.states, self._loop, self._device.calibration.bias, key)
 
     def bias(self, states: Array) -> float:
-        """The bias at which the pilot gave these states, from -pi to pi."""
+        """Fit the modulator's bias, from -pi to pi, to the states that the pilot gave."""
         light = states[0] / self._loop.state_unit
         if self._record.adc_coupling:
             light -= light.mean()  # which is zero over a whole turn, and which the ADC cannot see

@@ -18,14 +18,17 @@ _SETTLE = 32  # round trips, of the longest loop that a probe can reveal
 
 
 class Trace(NamedTuple):
-    """Both in shares of the converter's full scale, from -1 to 1."""
+    """A drive and its response, each as a share of its converter's full scale, from -1 to 1."""
 
     drive: Array
     response: Array
 
 
 class Prober:
-    """Replaces the device's arrays and calibration, but keeps its drive limit and safe level."""
+    """Sends raw DAC levels through the bench, and captures every ADC sample.
+
+    It replaces the device's arrays and calibration, but keeps its drive limit and safe level.
+    """
 
     def __init__(self, device: Device) -> None:
         self._device, self._keys = device, count()

@@ -17,7 +17,10 @@ MOST_BYTES = 1 << 16
 
 @dataclass(frozen=True)
 class Record:
-    """It holds for one load of the bitstream. None stands for an effect too small to see."""
+    """What a calibration measured, which holds for one load of the bitstream.
+
+    None stands for an effect too small to see.
+    """
 
     calibration: Calibration
     load_id: str
@@ -28,7 +31,7 @@ class Record:
 
     @property
     def g_sign(self) -> int:
-        """The sign that g would lack if the ADC's reading were taken for the light."""
+        """-1 if more light reads lower on the ADC, which would flip the sign of g; else 1."""
         return 1 if self.calibration.adc_gain > 0 else -1
 
     def __str__(self) -> str:
@@ -45,7 +48,7 @@ class Record:
 
     @classmethod
     def of(cls, values: dict[str, Any]) -> "Record":
-        """The inverse of `values`. Raises ValueError with the cause."""
+        """Rebuild a record from the result of `values`. Raises ValueError with the cause."""
         bench, rest = fields(Calibration), fields(cls)[1:]
         for field in (*bench, *rest):
             if field.name not in values:
@@ -83,7 +86,7 @@ def read_record(path: Path) -> Record:
 
 
 def default_record() -> Record | None:
-    """The one in the working folder, where `lightloop calibrate` puts it."""
+    """Read the record that `lightloop calibrate` left in the working folder, if any."""
     return read_record(DEFAULT_RECORD) if DEFAULT_RECORD.exists() else None
 
 

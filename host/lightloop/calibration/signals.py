@@ -8,7 +8,7 @@ _SIGNIFICANT = 6.0  # deviations; chance reaches about 4.5 somewhere among 32,76
 
 
 def delayed(values: Array, samples: int, before: float = 0.0) -> Array:
-    """`values`, later by `samples`; `before` fills the gap."""
+    """Delay a signal by `samples`, and fill the gap with `before`."""
     return np.concatenate([np.full(samples, before), values[: len(values) - samples]])
 
 
@@ -17,7 +17,10 @@ def filtered(values: Array, taps: Array) -> Array:
 
 
 def charge(values: Array, rate: float) -> Array:
-    """What a coupling capacitor takes away: c[0] = 0, c[t + 1] = c[t] + rate (values[t] - c[t])."""
+    """Return a coupling capacitor's charge, which is the part of the signal that it blocks.
+
+    c[0] = 0, and c[t + 1] = c[t] + rate (values[t] - c[t]).
+    """
     if not rate:
         return np.zeros(len(values))
     kernel = delayed(rate * (1 - rate) ** np.arange(len(values)), 1)
@@ -26,14 +29,17 @@ def charge(values: Array, rate: float) -> Array:
 
 
 def correlation(later: Array, earlier: Array) -> Array:
-    """The mean of later[t] x earlier[t - lag], both centred, for lags up to half their length."""
+    """Cross-correlate two signals, for lags up to half their length.
+
+    Each entry is the mean of later[t] x earlier[t - lag], with both signals centred.
+    """
     size, lags = _padded(later), np.arange((len(later) + 1) // 2 + 1)
     a, b = (np.fft.rfft(values - values.mean(), size) for values in (later, earlier))
     return np.asarray(np.fft.irfft(a * b.conj())[lags] / (len(later) - lags))
 
 
 def peak(values: Array) -> int | None:
-    """Where the largest |value| is, unless chance would explain it."""
+    """Return the index of the largest |value|, or None if noise alone would explain it."""
     sizes = np.abs(values)
     deviation = np.median(sizes) / 0.6745
     # Correlations at the longest lags rest on half the samples, and the median on three quarters.
@@ -41,7 +47,7 @@ def peak(values: Array) -> int | None:
 
 
 def least_squares(columns: list[Array], target: Array) -> tuple[Array, Array]:
-    """The weights of the columns that best give `target`, and what they leave of it."""
+    """Fit `target` as a weighted sum of the columns. Returns the weights and the residual."""
     matrix = np.array(columns)
     gram = matrix @ matrix.T
     scale = 1 / np.sqrt(np.maximum(gram.diagonal(), 1e-30))
@@ -51,7 +57,7 @@ def least_squares(columns: list[Array], target: Array) -> tuple[Array, Array]:
 
 
 def fit_cosine(phase: Array, response: Array) -> tuple[float, float]:
-    """The shift that best makes `response` a cos(phase + shift) + c, and the variance explained."""
+    """Fit response = a cos(phase + shift) + c. Returns the shift and the variance explained."""
     (cosine, sine, _), left = least_squares(
         [np.cos(phase), np.sin(phase), np.ones(len(phase))], response
     )

@@ -21,7 +21,7 @@ _RESERVED = 4096  # bytes, for aligning the pilot's arrays
 
 @dataclass
 class Drift:
-    """All that a tracker remembers. The modulator's bias is `bias` + `span` x `level`."""
+    """A tracker's state. The modulator's bias is `bias` + `span` x `level`."""
 
     bias: float
     span: float = 0.0
@@ -52,7 +52,7 @@ class Tracker(Delegating):
         self.allocate({})
 
     def acquire(self) -> None:
-        """Find the bias afresh, and how far the supply moves it."""
+        """Measure the bias afresh, and how far the supply moves it."""
         if self._supply:
             self.drift.span = self._supply.measure_span(self._bias_at)
         self.catch_up()
@@ -104,7 +104,7 @@ class Tracker(Delegating):
 
     @property
     def bias(self) -> float:
-        """The modulator's, as far as is known."""
+        """The current estimate of the modulator's bias, in radians."""
         return self.drift.bias + self.drift.span * self.drift.level
 
     def _run_at(self, phase: float | None, operations: Sequence[Operation]) -> None:

@@ -46,7 +46,10 @@ def run(arguments: argparse.Namespace) -> Report:
 
 
 def _extinction_db(record: Record, dark: float) -> float:
-    """From the light alone, a modulator's floor cannot be told from the ADC's offset."""
+    """Work out the modulator's extinction ratio, given the ADC's reading in the dark.
+
+    From the light alone, the modulator's floor cannot be told from the ADC's offset.
+    """
     bench = record.calibration
     middle, swing = abs(bench.adc_offset - dark), abs(bench.adc_gain)
     if record.adc_coupling or not swing * 0.98 < middle <= 2:

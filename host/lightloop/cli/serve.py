@@ -10,7 +10,7 @@ from lightloop.remote.server import serve
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    """It has no options: the PC sends its choices as data."""
+    """Add no options, since the PC sends its choices as data."""
 
 
 def run(arguments: argparse.Namespace) -> Report:

@@ -109,7 +109,7 @@ def check(values: Mapping[str, int]) -> None:
 
 
 def pack(values: Mapping[str, int]) -> bytes:
-    """A command as it lies in memory. Fields that are not given are zero."""
+    """Encode a command as the bytes that lie in memory. Fields that are not given are zero."""
     check(values)
     word = position = 0
     for field in layout(values["opcode"]):

@@ -35,10 +35,10 @@ def round_shift(value: Integers, shift: int) -> Integers:
 
 
 def saturate(value: int, bits: int) -> int:
-    """The nearest value of this width."""
+    """Clip a value to the signed range of this width."""
     return min(max(value, -(1 << (bits - 1))), (1 << (bits - 1)) - 1)
 
 
 def wrap(value: Integers, bits: int) -> Integers:
-    """The value of this width that is congruent modulo 2**bits."""
+    """Wrap a value into the signed range of this width, modulo 2**bits."""
     return ((value + (1 << (bits - 1))) & ((1 << bits) - 1)) - (1 << (bits - 1))

@@ -16,7 +16,7 @@ _ACCESS = {Access.WRITE: "read-write", Access.PULSE: "write-only"}
 
 
 def hwh(board: Board) -> str:
-    """The processor with its fabric clock, and the core with its registers."""
+    """Generate a board's .hwh: the processor with its fabric clock, and the core's registers."""
     root = Element("EDKSYSTEM")
     SubElement(root, "SYSTEMINFO", NAME=board.name)
     SubElement(root, "EXTERNALPORTS")
@@ -55,7 +55,7 @@ def hwh(board: Board) -> str:
 
 
 def board_name(description: Path) -> str | None:
-    """The board that a .hwh was made for. Vivado's own files have the design's name there."""
+    """Read the board's name from a .hwh. Vivado's own files have the design's name there."""
     try:
         system = ElementTree.parse(description).find("SYSTEMINFO")
     except ElementTree.ParseError as error:
@@ -64,7 +64,10 @@ def board_name(description: Path) -> str | None:
 
 
 def _processor_settings(board: Board) -> dict[str, object]:
-    """PYNQ 3 writes the divisors; PYNQ 4 aims at the frequency, under its UltraScale+ name."""
+    """Return the processor's clock and port parameters.
+
+    PYNQ 3 writes the divisors; PYNQ 4 aims at the frequency, under its UltraScale+ name.
+    """
     pll_hz = 1.5e9 if board.ultrascale else 1e9
     settings: dict[str, object] = {}
     for n in range(4):

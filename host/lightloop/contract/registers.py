@@ -79,5 +79,5 @@ OFFSETS = {register.name: 4 * index for index, register in enumerate(REGISTERS)}
 
 
 def slow_code(level: float) -> int:
-    """The `slow_level` nearest to this share of the slow output's range."""
+    """Convert a share of the slow output's range to the nearest `slow_level` code."""
     return round(min(max(level, 0), 1) * SLOW_FULL_SCALE)

@@ -34,7 +34,7 @@ class Calibration(Fields):
             raise InputError("adc_gain needs a size of 0.01, and rest_drive must be in drive_limit")
 
     def dac_codes(self, bits: int) -> tuple[int, int, int]:
-        """The lowest allowed code, the safe code and the highest allowed code."""
+        """Return the DAC's lowest allowed code, its safe code and its highest allowed code."""
         reach = int(self.drive_limit * 2 ** (bits - 1))
         high = min(reach, largest(bits))
         return -reach, min(int(self.rest_drive * 2 ** (bits - 1)), high), high

@@ -68,19 +68,19 @@ class Device(ABC):
         self.calibration = calibration
 
     def allocate(self, buffers: Mapping[str, Buffer]) -> dict[str, Array]:
-        """Zeroed arrays, which replace all that were allocated before. These are plain memory."""
+        """Allocate zeroed arrays, which replace all earlier ones. By default, in host memory."""
         self._allocations += 1
         return {name: np.zeros(shape, self.dtype(bits)) for name, (shape, bits) in buffers.items()}
 
     def allocations(self) -> int:
-        """How often `allocate` was called, which tells those who share a device to start again.
+        """Count the calls of `allocate`, so that users who share a device notice lost arrays.
 
         A device that does not count gives 0, and its arrays are never trusted from call to call.
         """
         return self._allocations
 
     def counters(self) -> Counter[str] | None:
-        """The gateware's counts of cycles and bytes, if this process drives gateware."""
+        """Return the gateware's counts of cycles and bytes, if this process drives gateware."""
         return None
 
     def bytes_for(self, buffers: Mapping[str, Buffer]) -> int:
@@ -88,13 +88,13 @@ class Device(ABC):
 
     @abstractmethod
     def run(self, operations: Sequence[Operation]) -> None:
-        """Do these, with the result of doing them in order."""
+        """Run the operations. They may overlap, but the result is that of running them in order."""
 
     def dtype(self, bits: int) -> "np.dtype[np.generic]":
         return np.dtype(f"i{element_bytes(bits)}")
 
     def quantise(self, values: Array, scale: float) -> Array:
-        """values x scale as operands; the caller keeps them within range."""
+        """Round values x scale to operands. The caller keeps them within range."""
         scaled = np.asarray(values, np.float32) * np.float32(scale)
         rounded: Array = np.rint(scaled, out=scaled)
         return rounded.astype(self.dtype(self.board.core.operand_bits))
@@ -103,11 +103,11 @@ class Device(ABC):
         array[...] = values
 
     def read(self, *arrays: Array) -> Sequence[Array]:
-        """The contents of these arrays, valid until the next `run`."""
+        """Return the contents of these arrays, which are valid until the next `run`."""
         return arrays
 
     def set_calibration(self, calibration: Calibration) -> None:
-        """Believe this from now on, its drive limit and safe level included."""
+        """Use this calibration from now on, its drive limit and safe level included."""
         self.calibration = calibration
 
     def set_slow_output(self, level: float, settling: float) -> None:
@@ -115,7 +115,7 @@ class Device(ABC):
         raise InputError("this device has no slow output; move the bias with a callback")
 
     def clock(self) -> int | None:
-        """The samples streamed through a modelled bench, which its drift follows; else None."""
+        """Return the samples streamed through a modelled bench, which set its drift; else None."""
         return None
 
     def set_clock(self, samples: int) -> None:
@@ -123,7 +123,7 @@ class Device(ABC):
         raise InputError("only a modelled bench has a clock to set")
 
     def __deepcopy__(self, memo: dict[int, object]) -> "Device":
-        """There is one bench, however many copies are made of what uses it."""
+        """Share the device: there is one bench, however often its users are copied."""
         return self
 
     def close(self) -> None:  # noqa: B027 (most devices hold nothing)
@@ -153,7 +153,7 @@ def open_device(
 
 
 def declared(name: str) -> type[Device]:
-    """The class whose attributes say what a device can do, before it is opened."""
+    """Return the class of a named device, whose attributes say what it can do, unopened."""
     with _opener(name.partition(":")[0]) as opener:
         return opener if isinstance(opener, type) else Device
 

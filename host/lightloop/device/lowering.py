@@ -33,7 +33,7 @@ _STREAM_SHARE = 0.5  # of the memory's rate; the rest absorbs refresh and the ma
 
 
 class Command(NamedTuple):
-    """Every field but the addresses, and the arrays whose addresses complete it."""
+    """A lowered operation: every field but the addresses, and the arrays that give those."""
 
     fields: dict[str, int]
     arrays: dict[str, Array]
@@ -54,7 +54,7 @@ def lower(operation: Operation, board: Board, calibration: Calibration) -> Comma
 
 
 def smallest_hold(loop: Loop, board: Board, latency: int) -> int:
-    """The fewest samples per node at which this board can run the loop."""
+    """Find the fewest samples per node at which this board can run the loop."""
     hold = _memory_hold(loop, board)
     while loop.mode == "digital" and hold < LONGEST_HOLD:
         if loop.delay >= _shortest_digital_delay(replace(loop, hold=hold), board, latency):

@@ -60,7 +60,7 @@ class Loop:
 
     @property
     def state_unit(self) -> float:
-        """The element that stands for a state of 1."""
+        """The integer that stands for a state of 1.0."""
         return STATE_UNIT * (1 << self.state_bits - 1)
 
 

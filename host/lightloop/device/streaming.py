@@ -28,12 +28,18 @@ def write_table(device: Device, table: Array, loop: Loop, values: Array = _COSIN
 
 
 def noise_key(*parts: object) -> int:
-    """Fixes the modelled noise of one pass. Saved runs score as they did only while this holds."""
+    """Hash the parts into the key of one pass's modelled noise.
+
+    A change to this hash would change the scores of saved runs.
+    """
     return zlib.crc32(repr(parts).encode())
 
 
 class Passage(NamedTuple):
-    """One layer's way through the loop. `cosine` is on the device, for the emulated loop."""
+    """Builds one layer's operations on the loop: masking, streaming and estimating g.
+
+    `cosine` is the table on the device that the emulated loop uses.
+    """
 
     loop: Loop
     phase: float
@@ -41,7 +47,7 @@ class Passage(NamedTuple):
     layer: int = 0
 
     def mask(self, inputs: Array, mask: Array, shift: int, drive: Array) -> Multiply:
-        """From a row of inputs for each step to its drives. A mask's extra row is its bias."""
+        """Multiply each step's inputs by the mask, for its drives. A mask's extra row is a bias."""
         bits, wrap, bias = self.loop.drive_bits, self.loop.wrap, len(mask) > inputs.shape[1]
         return Multiply(inputs, mask, drive.reshape(len(inputs), -1), shift, bits, wrap, bias)
 
@@ -60,7 +66,10 @@ class Passage(NamedTuple):
 
 
 def _in_groups(group: int, *signals: Array) -> Iterator[tuple[int, list[Array]]]:
-    """The signals with a row for each whole group; then any smaller last group, and its number."""
+    """Yield the signals with a row for each whole group, and then any smaller last group.
+
+    Each comes after the number of its first group.
+    """
     whole, rest = divmod(len(signals[0]), group)
     if whole:
         yield 0, [each[: whole * group].reshape(whole, -1) for each in signals]

@@ -16,7 +16,7 @@ from lightloop.errors import InputError
 
 
 class Delegating(Device):
-    """Memory, number formats and quantising are those of `local`."""
+    """A device that leaves memory, number formats and quantising to the device `local`."""
 
     def __init__(self, local: Device) -> None:
         super().__init__(local.board, local.calibration)
@@ -58,7 +58,7 @@ class OneByOne(Device):
 
 
 class OwnPhysics(Delegating, OneByOne):
-    """`ideal`, with something else in the place of its loop."""
+    """A device that multiplies as `ideal` does, and has its own physics in place of the loop."""
 
     def __init__(self) -> None:
         no_loop = Calibration(delay=1, feedback_gain=0)
@@ -97,5 +97,5 @@ class LeftBehind(Device):
 
 
 def portable(params: Mapping[str, Any]) -> dict[str, Any]:
-    """These keywords as they can be pickled, without any open device."""
+    """Make keywords fit for pickling, by replacing each open device with a `LeftBehind`."""
     return {k: LeftBehind() if isinstance(v, Device) else v for k, v in params.items()}

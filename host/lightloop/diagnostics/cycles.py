@@ -65,7 +65,10 @@ def _overwrites(one: Operation, other: Operation) -> bool:
 
 
 def _product_cycles(op: Multiply, fields: Mapping[str, int], board: Board) -> float:
-    """Loading, multiplying and storing overlap, so a block takes as long as the slowest."""
+    """Estimate the matrix engine's cycles for one product.
+
+    Loading, multiplying and storing overlap, so a block takes as long as the slowest of them.
+    """
     core, pitch = board.core, element_bytes(board.core.operand_bits)
 
     def fetch(name: str, span: int, terms: int) -> float:
@@ -105,7 +108,10 @@ def _loop_cycles(op: Stream | Estimate, fields: Mapping[str, int], board: Board)
 
 
 def _transfer(rows: int, length: int, stride: int, board: Board, gap: int = 0) -> float:
-    """A word a clock, unless bursts are so short that too few are in flight to hide the latency."""
+    """Estimate the cycles to move `rows` rows of `length` bytes to or from memory.
+
+    It is a word a clock, unless bursts are so short that too few are in flight to hide the latency.
+    """
     size = board.core.word_bytes
     words = max((length + size - math.gcd(stride, size)) / size, math.ceil(length / size))
     bursts = math.ceil(words / BURST_BEATS)
@@ -113,5 +119,5 @@ def _transfer(rows: int, length: int, stride: int, board: Board, gap: int = 0) -
 
 
 def _pieces(total: int, size: int) -> list[tuple[int, int]]:
-    """The sizes that `total` is cut into, each with its count."""
+    """Cut `total` into pieces of at most `size`. Returns each size with its count."""
     return [piece for piece in ((size, total // size), (total % size, 1)) if all(piece)]

@@ -64,7 +64,10 @@ def profile_step(network: Network, device: Device, batch: int) -> tuple[Trainer,
 def on_nominal_bench(
     choices: Choices, device: str | Device, steps: int = 28
 ) -> Iterator[tuple[Settings, Network, Device]]:
-    """A network for rows of 28 values and 10 classes, on a device that is not calibrated."""
+    """Open a device uncalibrated, and yield the settings, a network and the device.
+
+    The network takes rows of 28 values, and has 10 classes.
+    """
     with closing(Session(device)) as session:
         settings = resolve(Settings.checked(choices) | {"calibrate": False}, session)
         network = build_network(settings, session.device.board, steps, 28, 10, 1.7)
@@ -74,7 +77,7 @@ def on_nominal_bench(
 def random_step(
     network: Network, device: Device, batch: int
 ) -> tuple[Trainer, Callable[[], object]]:
-    """A trainer in which every product matters, and its step on random inputs."""
+    """Return a trainer with no zero weights, and its training step on random inputs."""
     random = np.random.default_rng(network.seed)
     parameters = initial_parameters(network)
     # A fresh network's zeros would make every delta zero, and hide any fault behind it.

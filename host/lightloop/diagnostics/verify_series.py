@@ -19,7 +19,10 @@ _CHANNELS, _INPUT_RANGE = 2, 3.0
 
 
 def verify_series(choices: Choices, device: str, steps: int) -> tuple[SeriesSettings, int, int]:
-    """Returns the settings as chosen, how many states were compared, and how many differ."""
+    """Stream a random series on the device and on the model, and compare the states.
+
+    Returns the settings as chosen, how many states were compared, and how many differ.
+    """
     if not 1 <= steps <= MAX_STEPS:
         raise InputError(f"series must be from 1 to {MAX_STEPS:,} steps, not {steps}")
     choices = SeriesSettings.checked(choices) | {"calibrate": False, "scale": 0.5}

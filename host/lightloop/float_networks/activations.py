@@ -13,7 +13,7 @@ class Activation(NamedTuple):
 
 
 def activation(name: str, seed: int = 0) -> Activation:
-    """cos, tanh, or the random Fourier series that has this seed."""
+    """Return f and its derivative: cos, tanh, or the random Fourier series of this seed."""
     if name == "random":
         series = Fourier.random(seed)
         return Activation(series, series.derivative())
@@ -23,7 +23,7 @@ def activation(name: str, seed: int = 0) -> Activation:
 
 
 def noisy(function: Function, deviation: float, random: np.random.Generator) -> Function:
-    """With white Gaussian noise on every value (eqs. S8 and S9)."""
+    """Wrap a function so that it adds white Gaussian noise to every value (eqs. S8 and S9)."""
     if not deviation:
         return function
     return lambda x: function(x) + deviation * random.standard_normal(x.shape, np.float32)

@@ -29,7 +29,10 @@ _BRIGHTEST = 1e20  # a field whose transforms stay within float32
 
 @dataclass(frozen=True, kw_only=True)
 class DiffractiveSettings(Schedule):
-    """Lengths are in metres. The defaults are the paper's, on a grid four times as coarse."""
+    """A diffractive network's settings, with lengths in metres.
+
+    The defaults are the paper's, on a grid four times as coarse.
+    """
 
     epochs: int = Schedule.like("epochs", 600)
     rate: float = Schedule.like("rate", 0.5, usually="0.02 for clear feedback, else 0.5")
@@ -100,12 +103,12 @@ class DiffractiveNetwork:
 
     @property
     def phases(self) -> Array:
-        """Radians from -pi to pi, with the shape (layers, pixels, pixels)."""
+        """The plates' phases, from -pi to pi, with the shape (layers, pixels, pixels)."""
         phases = np.stack([plate.weights for plate in self._stack.layers])
         return np.asarray((phases + math.pi) % math.tau - math.pi)
 
     def beam(self, waist: float, x: float = 0.0, y: float = 0.0) -> Array:
-        """A Gaussian beam at its waist, where the field falls to 1/e of its peak of 1."""
+        """Make a Gaussian beam centred at (x, y), whose field falls from 1 to 1/e at `waist`."""
         pixels, pitch = self.settings.pixels, self.settings.pitch
         if not waist >= pitch:
             raise InputError(f"a waist of {waist} m is under one pixel; use a finer pitch")
@@ -123,7 +126,7 @@ class DiffractiveNetwork:
         self._stack = stack = self._clear_plates()
 
         def miss(pairs: Array) -> tuple[float, Array]:
-            """The loss, and its gradient just behind the last plate."""
+            """Return the loss on these pairs, and its gradient just behind the last plate."""
             difference = self._output(sources[pairs]) - wanted[pairs]
             return float(power(difference).mean()), self._gap.adjoint(2 * difference)
 
@@ -143,7 +146,7 @@ class DiffractiveNetwork:
         return self
 
     def predict(self, inputs: ArrayLike) -> Array:
-        """The fields on the output plane, in the shape and unit of the inputs."""
+        """Propagate the inputs to the output plane. The fields keep their shape and unit."""
         outputs = [self._output(field[None]) for field in self._fields(inputs, "inputs")]
         return np.concatenate(outputs).reshape(np.shape(inputs))
 
@@ -164,7 +167,7 @@ class DiffractiveNetwork:
         ]
 
         def feedback(error: Array) -> Iterator[Array]:
-            """Back through a fixed copy of the optics, which knows nothing of the real plates."""
+            """Send the error back through fixed optics, which know nothing of the real plates."""
             return reversed([error := self._gap.adjoint(error * each) for each in screens])
 
         return Stack(plates, learning, settings.rule, feedback)
@@ -196,12 +199,12 @@ class DiffractiveNetwork:
 
 
 def power(fields: Array) -> Array:
-    """The summed |field|^2 of each."""
+    """Return each field's power: |field|^2, summed over its pixels."""
     return np.asarray(np.square(abs(fields), dtype=float).sum(axis=(-2, -1)))
 
 
 def _diffuser(pixels: int, random: np.random.Generator) -> Array:
-    """A phase screen of 1 radian rms, smooth enough to keep most of its light in the window."""
+    """Draw a phase screen of 1 radian rms, smooth enough to keep most light in the window."""
     from scipy.ndimage import gaussian_filter
 
     heights = gaussian_filter(random.standard_normal((pixels, pixels)), pixels / 20, mode="wrap")

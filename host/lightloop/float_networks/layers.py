@@ -13,7 +13,10 @@ from lightloop.training.surrogate import Function
 
 
 class Layer(ABC):
-    """`forward` keeps what the other methods need. Each sample is a column."""
+    """One layer of a float network. Signals have a column for each sample.
+
+    `forward` keeps what the other methods need.
+    """
 
     #: Whether weight decay makes sense. A phase of zero is no smaller than any other.
     decays = True
@@ -27,21 +30,21 @@ class Layer(ABC):
     def forward(self, below: Array, f: Function) -> Array: ...
 
     def gate(self, error: Array, g: Function) -> Array:
-        """The delta, by what each node knows of itself, with g for the derivative of f."""
+        """Multiply the error by g of each node's drive, for the delta. g stands in for f'."""
         delta: Array = error.reshape(self.drive.shape) * g(self.drive)
         return delta
 
     def unroll(self, error: Array, g: Function) -> Array:
-        """The delta, along every path inside the layer."""
+        """Return the delta along every path inside the layer. Without recurrence, it is `gate`."""
         return self.gate(error, g)
 
     @abstractmethod
     def adjoint(self, delta: Array) -> Array:
-        """The error of the layer below."""
+        """Backpropagate the delta through the weights, for the error of the layer below."""
 
     @abstractmethod
     def gradient(self, delta: Array) -> Array:
-        """In the shape of the weights, summed over the samples."""
+        """Return the loss's gradient in the weights, summed over the samples."""
 
 
 class Dense(Layer):
@@ -96,7 +99,7 @@ class Recurrent(Dense):
         return states
 
     def unroll(self, error: Array, g: Function) -> Array:
-        """Backpropagation through time."""
+        """Backpropagate the error through time, for the delta at every step."""
         slopes = g(self.drive)
         delta: Array = error.reshape(slopes.shape) * slopes
         for n in reversed(range(delta.shape[1] - 1)):

@@ -23,7 +23,7 @@ AMPLITUDE = 1.5
 
 
 def unitary(phases: Array) -> Array:
-    """The matrix U that takes a column of input fields to the output fields."""
+    """Build the matrix U that takes a column of input fields to the output fields."""
     blocks, shifts = _elements(phases)
     fields = np.eye(len(shifts), dtype=blocks.dtype)
     for _ in _cross(blocks, fields):
@@ -33,7 +33,7 @@ def unitary(phases: Array) -> Array:
 
 
 def phase_gradient(phases: Array, matrix: Array, gradient: Array) -> Array:
-    """The loss's gradient in the phases, from its gradient G in the matrix U that they make.
+    """Convert the loss's gradient G in the matrix U to its gradient in the phases.
 
     With P the mesh up to some interferometer, a change K P there changes U by U P^H K P, and the
     loss by Re tr(K P A P^H), where A = G^H U. So one pass of [1, A] through the mesh gives all.
@@ -68,7 +68,7 @@ class Mesh(Layer):
         return f(self.drive)
 
     def gate(self, error: Array, g: Function) -> Array:
-        """g stands in for the electronics after a detector. The square law is known."""
+        """Return the delta at the fields: g stands in for f', and the square law is exact."""
         delta: Array = 2 * super().gate(error, g) * self._fields
         return delta
 
@@ -80,7 +80,7 @@ class Mesh(Layer):
 
 
 def _elements(phases: Array) -> tuple[Array, Array]:
-    """Each interferometer's 2 x 2 matrix, and each port's last factor."""
+    """Return each interferometer's 2 x 2 matrix, and each port's last phase factor."""
     ports = math.isqrt(len(phases))
     theta, phi = phases[:-ports].reshape(2, -1)
     cos, sin, turn = np.cos(theta), np.sin(theta), np.exp(1j * phi)

@@ -38,7 +38,7 @@ class Blueprint:
 
     @property
     def learning(self) -> list[str]:
-        """The hidden layers that learn."""
+        """The names of the hidden layers that learn."""
         if not FLOAT_RULES[self.settings.rule].trains_hidden:
             return []
         return self.names[:: 2 if self.settings.network == "elm" else 1]
@@ -53,7 +53,10 @@ class Blueprint:
         return self.steps * self.nodes * len(self.names)
 
     def shapes(self) -> dict[str, tuple[int, ...]]:
-        """Every array's shape. Feedback comes last, so all rules start from the same weights."""
+        """Return every array's shape, in the order drawn.
+
+        Feedback comes last, so that all rules start from the same weights.
+        """
         network, nodes, width = self.settings.network, self.nodes, self.steps * self.nodes
         shapes: dict[str, tuple[int, ...]] = {}
         inputs = math.prod(self.grid) // self.steps
@@ -137,7 +140,7 @@ class Blueprint:
 
 
 def _averaging(size: int, side: int) -> Array:
-    """The matrix that resizes `size` pixels to `side`, each the mean of the stretch it covers."""
+    """Build the matrix that shrinks `size` pixels to `side`, by averaging over areas."""
     edges = np.linspace(0, size, side + 1)[:, None]
     covered = np.diff((edges - np.arange(size)).clip(0, 1), axis=0)
     return np.asarray(covered * side / size, np.float32)

@@ -44,7 +44,7 @@ Deltas = Iterator[tuple[Layer, Array]]
 
 @dataclass
 class Stack:
-    """Layers, and how they learn. One whose name is not among the parameters is frozen."""
+    """A network's layers and their learning rule. A layer with no parameter is frozen."""
 
     layers: Sequence[Layer]
     parameters: Mapping[str, Parameter]
@@ -57,7 +57,7 @@ class Stack:
         return signal
 
     def deltas(self, error: Array, g: Function) -> Deltas:
-        """Each learning layer's delta after `forward`. A layer may change once it is yielded."""
+        """Yield each learning layer and its delta, after `forward`. It may be updated at once."""
         return self._direct(error, g) if FLOAT_RULES[self.rule].direct else self._chained(error, g)
 
     def learn(self, error: Array, g: Function, update: Update, decay: float) -> None:
@@ -68,12 +68,12 @@ class Stack:
             optimiser.update(self.parameters[layer.name], layer.gradient(delta), step)
 
     def angles(self, error: Array, g: Function, derivative: Function) -> dict[str, float]:
-        """Each learning hidden layer's alignment angle, in degrees."""
+        """Measure each learning hidden layer's alignment angle, in degrees."""
         exact, own = dict(self._chained(error, derivative)), dict(self.deltas(error, g))
         return {each.name: alignment_angle(own[each], exact[each]) for each in self.hidden()}
 
     def hidden(self) -> list[Layer]:
-        """The layers that learn, but for the last."""
+        """List the layers that learn, without the last layer."""
         return [layer for layer in self.layers[:-1] if layer.name in self.parameters]
 
     def _direct(self, error: Array, g: Function) -> Deltas:

@@ -12,7 +12,7 @@ from lightloop.base.arrays import Array
 
 
 class Patches:
-    """What a kernel of `size` x `size` taps sees, at each place, of the signal that was loaded."""
+    """The `size` x `size` patches that a kernel sees at each place of the loaded signal."""
 
     def __init__(self, shape: tuple[int, ...], dtype: DTypeLike, size: int, dilation: int) -> None:
         rows, channels, columns, samples = self._shape = shape
@@ -38,13 +38,13 @@ class Patches:
                     copies[reach : reach + len(part), tap, :, target] = part
 
     def convolved(self, kernels: Array) -> Array:
-        """`kernels` has the shape (outputs, size, size, channels)."""
+        """Convolve the loaded signal with kernels of shape (outputs, size, size, channels)."""
         rows, _, columns, samples = self._shape
         sums: Array = kernels.reshape(len(kernels), -1) @ self._matrices
         return sums.reshape(-1, len(kernels), columns, samples)[:rows]
 
     def correlated(self, delta: Array) -> Array:
-        """The kernels' gradient, a row for each, from that of `convolved`'s result."""
+        """Return the kernels' gradient, a row for each, given that of `convolved`'s result."""
         height, dilation, _, places = self._matrices.shape
         if extra := height * dilation - len(delta):
             delta = np.pad(delta, ((0, extra), (0, 0), (0, 0), (0, 0)))
@@ -53,5 +53,5 @@ class Patches:
 
 
 def adjoint(kernels: Array) -> Array:
-    """The kernels that take a gradient from a convolution's result to its signal."""
+    """Flip and transpose kernels, so that convolving with them backpropagates a gradient."""
     return kernels[:, ::-1, ::-1].transpose(3, 1, 2, 0).copy()  # BLAS takes no backward strides

@@ -34,7 +34,10 @@ _SCALE_SAMPLES = 256
 def train_stack(
     run: Run[ForwardSettings], stack: Cascade, grids: Array, labels: Array, progress: bool
 ) -> Iterator[Epoch]:
-    """Each layer's epochs that the run's history lacks, and then one for the readout."""
+    """Train the layers in turn, from where the run's history ends; then fit the readout.
+
+    Yields each layer's epochs, and a last one for the readout.
+    """
     if "readout" in run.fixed:
         return
     s, classes = run.settings, len(run.classes)
@@ -77,7 +80,10 @@ def train_layer(
     progress: bool = False,
     title: str = "",
 ) -> Iterator[Epoch]:
-    """Without labels, each sample is a positive map and the negative one that follows it."""
+    """Train one layer on its local loss, and yield its epochs.
+
+    Without labels, each sample is a positive map and the negative one that follows it.
+    """
 
     def step(update: Update) -> Figures:
         chosen = update.samples
@@ -104,7 +110,7 @@ def train_layer(
 
 
 def _embedded(stack: Cascade, grids: Array, labels: Array | None = None) -> Array:
-    """In parts, since scaling works in float64."""
+    """Embed labels in all the grids, a part at a time, since scaling works in float64."""
     maps = np.empty((len(grids), *stack.embedded(grids[:1]).shape[1:]), np.float32)
     for part in split(len(grids), PART):
         maps[part] = stack.embedded(grids[part], None if labels is None else labels[part])

@@ -35,7 +35,7 @@ class KernelLayer:
         return self.kernels, self.sees[1] // self.pool, self.sees[2] // self.pool
 
     def operations(self) -> int:
-        """For one sample's output: a multiply and an add for each tap, and for each gain."""
+        """Count the operations for one sample: a multiply and an add for each tap and gain."""
         taps = self.kernels * self.size**2
         return 2 * math.prod(self.sees) * (taps + self.affine)
 
@@ -66,7 +66,10 @@ class KernelLayer:
     def gradients(
         self, weights: Weights, maps: Array, judge: Callable[[Array], Judgement]
     ) -> tuple[Figures, dict[str, Array]]:
-        """Of the loss that `judge` takes from the goodness, summed over the maps."""
+        """Return the figures and the weights' gradients, summed over the maps.
+
+        `judge` gives the loss and its slope from the layer's goodness.
+        """
         signal = self._signal(maps)
         patches, activity = self._activity(weights, signal)
         grouped = activity.reshape(len(activity), self.groups, -1, len(maps))
@@ -106,7 +109,7 @@ class KernelLayer:
 
 
 def normalised(maps: Array) -> Array:
-    """Each sample at mean 0 and variance 1, which hides its goodness from the next layer."""
+    """Scale each sample to mean 0 and variance 1, to hide its goodness from the next layer."""
     values = maps.reshape(len(maps), -1)
     values = values - values.mean(axis=1, keepdims=True)
     variances = np.einsum("su,su->s", values, values) / values.shape[1]

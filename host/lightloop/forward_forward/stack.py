@@ -29,7 +29,7 @@ class Cascade:
         self._layers: dict[int, KernelLayer] = {}
 
     def embedded(self, grids: Array, labels: Array | None = None) -> Array:
-        """The first layer's maps, which carry these labels, or else the neutral one."""
+        """Standardise grids and embed these labels, or the neutral one, for the first layer."""
         run, classes = self._run, len(self._run.classes)
         maps = run.scaling.standardise(grids).astype(np.float32).transpose(0, 3, 1, 2)
         if run.settings.goodness == "classes":
@@ -45,7 +45,7 @@ class Cascade:
         return maps
 
     def layer(self, index: int, maps: Array) -> tuple[KernelLayer, dict[str, Parameter]]:
-        """The layer that takes such maps, and its parameters, which are drawn on first use."""
+        """Return the layer that takes such maps, and its parameters, drawn on first use."""
         s, parameters, prefix = self._run.settings, self._run.parameters, f"layer{index}_"
         sees = (maps[0].size, 1, 1) if s.layer == "dense" else maps.shape[1:]
         groups = len(self._run.classes) if s.goodness == "classes" else 1

@@ -42,7 +42,7 @@ class OurDense:
 
 
 class TorchDense:
-    """The same step from the same weights, with no autograd, kept gradients and fused AdamW."""
+    """The same step in PyTorch, with gradients by hand into kept arrays, and fused AdamW."""
 
     def __init__(self, ours: OurDense) -> None:
         arrays = (layer.weights for layer in ours.stack.layers)
@@ -83,7 +83,7 @@ class TorchDense:
 
 
 class AutogradDense:
-    """The same again, as PyTorch is usually written: linear modules, autograd and fused AdamW."""
+    """The same step as PyTorch is usually written: modules, autograd and fused AdamW."""
 
     def __init__(self, ours: OurDense) -> None:
         self.layers = torch.nn.ModuleList()

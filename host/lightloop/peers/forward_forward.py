@@ -59,7 +59,7 @@ def _train_block(pairs: torch.Tensor) -> torch.nn.Module:
 
 
 def _fit(first_neutral: Array, first_pairs: Array, labels: Array) -> torch.Tensor:
-    """The readout's weights, after the same training, passes and choice of strength as ours."""
+    """Train the whole network in PyTorch as Lightloop does. Returns the readout's weights."""
     fibre, read = through_fibre(_SETTINGS), []
     neutral, pairs = torch.from_numpy(first_neutral), torch.from_numpy(first_pairs)
 

@@ -16,7 +16,7 @@ class Entrant(NamedTuple):
 
 
 def race(entrants: Mapping[str, Entrant], seconds: float, rounds: int = 5) -> dict[str, float]:
-    """Each entrant's median images per second, from about `seconds` spent on each.
+    """Time each entrant for about `seconds`. Returns its median images per second.
 
     They take turns, which spreads any other load on the machine over all of them.
     """

@@ -64,7 +64,7 @@ def threads_of(device: Device) -> int:
 
 
 def training_macs(network: Network) -> int:
-    """The multiply-accumulates that one image takes in a training step under aDFA."""
+    """Count the multiply-accumulates that one image takes in a training step under aDFA."""
     # A matrix takes one product forward or to feed back, and one more if it learns.
     uses = [*network.masks(), *network.readouts(), *network.feedbacks(learn=False)]
     uses += [each for each in matrices_of(network) if each.learns]

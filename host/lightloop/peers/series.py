@@ -16,7 +16,10 @@ _PEER_STEPS = 10_000  # it keeps every state, and its time for a step does not f
 
 
 def compare(seconds: float) -> Jobs:
-    """Ours is the default device, `model`, which also has noise and converters to work out."""
+    """Time prediction and fitting, on the device `model` and in ReservoirPy.
+
+    Only `model` has noise and converters to work out.
+    """
     x, y = channel_equalisation(_STEPS)
     net = SeriesReservoir(
         board="red-pitaya", scale=0.25, penalty=1e-6, validation=0.0, progress=False

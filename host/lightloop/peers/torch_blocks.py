@@ -7,7 +7,7 @@ SIDE = 32
 
 
 def block() -> nn.Sequential:
-    """What a `KernelLayer` computes by default, on maps that it normalises itself."""
+    """Build PyTorch's equivalent of the default `KernelLayer`, with its layer norm."""
     return nn.Sequential(
         nn.LayerNorm([1, SIDE, SIDE]), nn.Conv2d(1, 1, 5, padding=8, dilation=4), nn.ReLU()
     )
@@ -26,6 +26,6 @@ def lenet5(classes: int) -> nn.Sequential:
 
 
 def threshold_loss(activity: torch.Tensor, threshold: float, sharpness: float) -> torch.Tensor:
-    """Of positive and negative samples that alternate, for each pair."""
+    """Return the mean threshold loss per pair. Positive and negative samples alternate."""
     margins = (activity.square().flatten(1).mean(dim=1) - threshold).reshape(-1, 2) * sharpness
     return (nn.functional.softplus(-margins[:, 0]) + nn.functional.softplus(margins[:, 1])).mean()

@@ -18,7 +18,9 @@ _NOISE_OFFSETS = 1 << 16
 
 
 class TorchStep:
-    """For full batches of whole groups. It has no autograd, and reuses its large arrays.
+    """The reservoir's training step in PyTorch, for full batches of whole groups.
+
+    It has no autograd, and reuses its large arrays.
 
     Signals and products have the `precision` float32 or bfloat16; AdamW is always float32.
     """
@@ -103,6 +105,6 @@ class TorchStep:
             before = torch.add(phase.cos(), added, out=state)
 
     def _constant(self, layer: int) -> float:
-        """The input behind a bias: on a device, the largest operand."""
+        """Return the constant input behind a layer's bias: on a device, the largest operand."""
         loop = self.network.loop
         return largest(loop.state_bits) / loop.state_unit if layer else self.network.input_range

@@ -19,7 +19,7 @@ _OPERATIONS_PER_MESSAGE = 1024  # which keeps its JSON well within one frame
 
 
 class Remote(Delegating):
-    """Its arrays only stand for places on the board, and hold nothing.
+    """A device on another machine. Its arrays hold nothing, and stand for places on the board.
 
     Calls that return nothing are sent without waiting, so their errors come with the next `read`.
     """

@@ -30,7 +30,7 @@ _SSH_FAILED, _NOT_FOUND = 255, 127
 
 
 class Address(NamedTuple):
-    """ssh://[USER@]HOST[:PORT][/DEVICE]"""
+    """A remote device's name, ssh://[USER@]HOST[:PORT][/DEVICE], in parts."""
 
     user: str | None
     host: str
@@ -50,7 +50,7 @@ class Address(NamedTuple):
         return cls(match["user"], host, match["port"], match["device"] or "pynq")
 
     def command(self) -> list[str]:
-        """The device's name is not in it: that travels as data."""
+        """Build the ssh command line. The device's name is not in it: that travels as data."""
         try:
             ssh = shlex.split(os.environ.get("LIGHTLOOP_SSH", "")) or ["ssh"]
         except ValueError as error:
@@ -66,7 +66,10 @@ class Address(NamedTuple):
 
 
 class Connection:
-    """`tell` returns at once. `ask` makes a round trip, and raises what failed since the last."""
+    """An ssh process that carries requests to `lightloop serve` on the board.
+
+    `tell` returns at once. `ask` makes a round trip, and raises what failed since the last.
+    """
 
     def __init__(self, address: Address) -> None:
         self.round_trips, self._host = 0, address.host
@@ -100,7 +103,7 @@ class Connection:
             self.link.send(request, arrays)
 
     def ask(self, *request: Any, most: int = 0) -> tuple[Any, bytearray]:
-        """The answer, and up to `most` bytes of data."""
+        """Send a request and wait. Returns the answer, and up to `most` bytes of data."""
         with self._guard():
             self.link.send(request)
             (failure, answer), data = self.link.receive(most)
@@ -110,14 +113,14 @@ class Connection:
         return answer, data
 
     def close(self) -> None:
-        """Returns once the board has done what was queued and is free."""
+        """Hang up, once the board has done what was queued and is free."""
         with suppress(DeviceError):
             self.ask("close")
         self._hang_up()
 
     @contextmanager
     def _guard(self, greeted: bool = True) -> Iterator[None]:
-        """Whatever cuts a message short leaves the ends out of step, so it ends the connection."""
+        """End the connection on any error: a message cut short leaves the ends out of step."""
         if not self._hang_up.alive:
             raise DeviceError(f"the link to {self._host} is closed; open the device again")
         try:
@@ -150,7 +153,10 @@ class Connection:
 
 
 def _await_exit(ssh: "subprocess.Popen[bytes]") -> int:
-    """Leaves ssh a moment to say why it ends. Killing it frees whoever waits on its pipes."""
+    """Give ssh a moment to say why it ends, then kill it. Returns its exit status.
+
+    Killing it frees whoever waits on its pipes.
+    """
     with suppress(subprocess.TimeoutExpired):
         ssh.wait(_EXIT_SECONDS)
     ssh.kill()

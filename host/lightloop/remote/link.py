@@ -51,7 +51,7 @@ class Link:
                 self._send_frame(data[start : start + MAX_FRAME])
 
     def receive(self, most: int) -> tuple[Any, bytearray]:
-        """The next message's body, and its data, of which there may be `most` bytes."""
+        """Wait for the next message. Returns its body, and up to `most` bytes of data."""
         try:
             body, size = json.loads(self._next_frame())
         except (ValueError, TypeError, RecursionError) as error:

@@ -30,7 +30,7 @@ FACTS = [name for name in _SEAM if not callable(getattr(Device, name, None))]
 
 
 def release() -> str:
-    """The version, and a digest that tells apart checkouts that share one."""
+    """Return the version, with a digest that tells apart checkouts of the same version."""
     layouts = {name: [field.name for field in fields(kind)] for name, kind in _RECORDS.items()}
     digest = zlib.crc32(repr((_PROTOCOL, contract_hash(), _SEAM, layouts)).encode())
     return f"{version('lightloop')} (interface {digest:08x})"
@@ -68,7 +68,7 @@ class Codec:
         return value.item() if isinstance(value, np.generic) else value
 
     def decode(self, value: Any) -> Any:
-        """Sequences come back as tuples, so that frozen records stay hashable."""
+        """Invert `encode`. Sequences come back as tuples, so that frozen records are hashable."""
         if isinstance(value, dict):
             ((kind, members),) = value.items()
             if kind == "view":
@@ -85,7 +85,7 @@ class Codec:
         raise InputError("an array lies outside the device's buffers; allocate it on this device")
 
     def _view(self, index: int, first: int, shape: list[int], steps: list[int]) -> Array:
-        """`first` and `steps` count elements, so that no view can be misaligned."""
+        """Rebuild a view of a buffer. `first` and `steps` count elements, to keep it aligned."""
         if not 0 <= index < len(self.buffers):
             raise InputError("an array is in no buffer; allocate it on this device")
         buffer = self.buffers[index]
@@ -99,7 +99,7 @@ class Codec:
 
 
 def unpack(data: bytearray, arrays: Iterable[Array]) -> list[Array]:
-    """A message's data, as arrays with the shapes and types of these."""
+    """Cut a message's data into arrays with the shapes and types of these."""
     contents, start = [], 0
     for array in arrays:
         piece = memoryview(data)[start : start + array.nbytes]

@@ -48,7 +48,7 @@ def serve(source: IO[bytes], sink: IO[bytes]) -> None:
 
 
 class Server:
-    """Does the requests in order. `held` gets the lock and the device, to release them."""
+    """Handles a PC's requests in order. `held` gets the lock and the device, to release them."""
 
     def __init__(self, link: Link, held: ExitStack) -> None:
         self._link, self._held, self._codec = link, held, Codec()
@@ -57,7 +57,10 @@ class Server:
         self._outgoing: Sequence[Array] = ()
 
     def work(self) -> None:
-        """Until told to close. A failure waits for the next answer, and stops runs until then."""
+        """Handle requests until told to close.
+
+        A failure is reported with the next answer, and no operation runs until then.
+        """
         failure = None
         while True:
             request, self._incoming = self._link.receive(self._capacity)

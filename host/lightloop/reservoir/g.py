@@ -21,7 +21,7 @@ def slope(phase: Array) -> Array:
 
 
 def turn_and_table(settings: Settings, own: Function | None) -> tuple[float, tuple[float, ...]]:
-    """The phase that is added for g, and g's table over one turn if it is no cosine.
+    """Return the phase that is added for g, and g's table over one turn if it is no cosine.
 
     The fabric wraps the phase, so a table repeats what g does from -pi to pi. Its peak is 1.
     """

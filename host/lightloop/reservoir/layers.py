@@ -30,7 +30,7 @@ Operations = Iterator[Operation]
 
 
 class Part(NamedTuple):
-    """Those images of a batch that are on the device. `step` and `first` key the modelled noise."""
+    """The images of a batch that are on the device at once. `step` and `first` key the noise."""
 
     images: int
     step: int
@@ -46,7 +46,10 @@ class Layout(NamedTuple):
 
 
 class Layers:
-    """Laid out for batches of up to `batch` images, of which `part` fit the memory at once."""
+    """A network's layers on a device, with buffers for batches of up to `batch` images.
+
+    `part` of those images fit the device's memory at once.
+    """
 
     def __init__(
         self,
@@ -117,7 +120,7 @@ class Layers:
         return self._stream(layer, out, slice(0, part.images), part, for_g=True)
 
     def readout_gradients(self, part: Part) -> Operations:
-        """The errors times the states, for each readout and each feedback matrix that learns."""
+        """Multiply errors by states, for the gradients of readouts and learned feedback."""
         errors = self.arrays["errors"][: part.images]
         for each in self.weights.values():
             if each.matrix.learns and each.matrix.role is not Role.MASK:
@@ -137,14 +140,17 @@ class Layers:
     def mask_gradient(
         self, layer: int, part: Part, unit: float, source: str = "states"
     ) -> Multiply:
-        """The mask's inputs times the signal "delta", whose operand 1 stands for `unit`."""
+        """Multiply the mask's inputs by the signal "delta", for the mask's gradient.
+
+        An operand of 1 in "delta" stands for `unit`.
+        """
         mask, below = self.masks[layer], self._below(layer, slice(0, part.images), source)
         mask.gradient_unit = unit / mask.input_unit
         delta = self.signal("delta", layer)[: part.images].reshape(-1, self.network.nodes)
         return Multiply(below.T, delta, mask.sums, bias=True, accumulate=part.first > 0)
 
     def signal(self, name: str, layer: int) -> Array:
-        """As much of a buffer as this layer needs, with a row for each image."""
+        """View as much of a buffer as this layer needs, with a row for each image."""
         size = self.arrays[f"states{layer}"].size
         return self.arrays[name].reshape(-1)[:size].reshape(self.part, -1)
 
@@ -168,7 +174,7 @@ class Layers:
         return Passage(loop, phase + for_g * self.network.g_turn, self.arrays["cosine"], layer)
 
     def _below(self, layer: int, images: slice, source: str) -> Array:
-        """What a layer's mask multiplies, with a row for each of its steps."""
+        """Return the inputs of a layer's mask, with a row for each of its steps."""
         signal = self.arrays[f"{source}{layer - 1}" if layer else "inputs"]
         return signal[images].reshape(-1, self.network.fan_in(layer))
 
@@ -200,7 +206,7 @@ class Layers:
         return buffers | {name: buffers[f"states{layer}"] for name, layer in signals.items()}
 
     def _largest_part(self, batch: int) -> int:
-        """The most images, in whole groups, that fit the device's memory at once."""
+        """Find the most images, in whole groups, that fit the device's memory at once."""
         fixed, with_one = (self.device.bytes_for(self._buffers(images)) for images in (0, 1))
         room, group = (self.device.capacity - fixed) // (with_one - fixed), self.network.group
         if room < min(batch, group):
@@ -213,5 +219,5 @@ class Layers:
 
 
 def longest_batch(network: Network, device: Device) -> int:
-    """The most images, in whole groups, whose gradients one accumulator can sum."""
+    """Find the most images, in whole groups, whose gradients one accumulator can sum."""
     return device.board.core.max_terms // network.steps // network.group * network.group

@@ -30,7 +30,7 @@ class Matrix(NamedTuple):
     repeats: int = 1  # neighbouring steps that share each of its weights
 
     def initial(self, random: np.random.Generator) -> Array:
-        """A mask has a variance of 1 / fan-in, fixed feedback is +-1, and the rest is zero."""
+        """Draw weights: a mask with variance 1 / fan-in, fixed feedback of +-1, and else zeros."""
         weights = np.zeros(self.shape, np.float32)
         if self.role is Role.MASK:
             weights[:-1] = random.uniform(-1, 1, weights[:-1].shape)

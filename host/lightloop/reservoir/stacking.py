@@ -52,7 +52,7 @@ def require_stackable(choices: Choices, session: Session) -> None:
 
 
 def layer_settings(settings: Settings) -> list[Settings]:
-    """Each layer's own settings, or an empty list if the layers share one loop."""
+    """Return each layer's own settings, or an empty list if the layers share one loop."""
     if settings.stacking == "time":
         return []
     lists = {own: _numbers(settings, name) for name, own in _LISTS.items()}

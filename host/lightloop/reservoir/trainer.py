@@ -26,7 +26,9 @@ def initial_parameters(network: Network) -> dict[str, Parameter]:
 
 
 class Trainer:
-    """For batches of up to `batch` images, whose operands have the shape (images, steps, inputs).
+    """Scores and trains batches of up to `batch` images on a device.
+
+    Their operands have the shape (images, steps, inputs).
 
     `whitening` is as in `Weights`. `exchanged` adds a caller's own buffers to the rule's `Layout`.
     """
@@ -53,7 +55,7 @@ class Trainer:
         self.trained = [each for each in self.layers.weights.values() if each.matrix.learns]
 
     def scores(self, inputs: Array, first: int = 0) -> Array:
-        """Class scores. `first`, a multiple of the group size, is the first image's number."""
+        """Return class scores. `first`, a multiple of the group, is the first image's number."""
         group = self.network.group
         parts = split(len(inputs), self.part // group * group or self.part)
         return np.concatenate([self.forward(inputs[p], 0, first + p.start) for p in parts])
@@ -69,7 +71,7 @@ class Trainer:
         return np.concatenate(probabilities)
 
     def forward(self, inputs: Array, step: int, first: int) -> Array:
-        """The scores of at most `part` images. `step` and `first` are as in `Part`."""
+        """Stream at most `part` images, for their scores. `step` and `first` are as in `Part`."""
         return self.rule.scores(self.layers, inputs, Part(len(inputs), step, first))
 
     def backward(self, errors: Array, step: int, first: int, *then: Operation) -> None:

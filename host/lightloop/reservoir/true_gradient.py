@@ -18,7 +18,10 @@ def mask_gradients(
     labels: Array,
     whitening: Array | None = None,
 ) -> dict[str, Array]:
-    """The summed cross-entropy's gradients, for the inputs and whitening that a `Trainer` takes."""
+    """Return the exact gradient of the summed cross-entropy in each mask.
+
+    The operands and the whitening are those that a `Trainer` takes.
+    """
     inputs = operands * np.float32(network.input_range / largest(network.loop.state_bits))
     inputs = inputs if whitening is None else inputs @ whitening
     totals = {mask.name: np.zeros_like(weights[mask.name]) for mask in network.masks()}
@@ -58,7 +61,7 @@ def _backpropagate(
 
 
 def _circulate(net: Network, layer: int, drive: Array) -> tuple[Array, Array]:
-    """A group's states, and the slope of the cosine at each."""
+    """Run a group through the loop. Returns its states, and the cosine's slope at each."""
     loop, phase = net.optics_of(layer)
     phases, states = drive + phase, np.zeros(loop.delay + len(drive), drive.dtype)
     for trip in split(len(drive), loop.delay):
@@ -68,7 +71,7 @@ def _circulate(net: Network, layer: int, drive: Array) -> tuple[Array, Array]:
 
 
 def _circulate_back(net: Network, layer: int, by_state: Array, slope: Array) -> Array:
-    """The loss's derivative by each drive, from that by each state outside the loop."""
+    """Backpropagate through the loop, from the gradient in the states to that in the drives."""
     loop, _ = net.optics_of(layer)
     by_drive = np.zeros(len(slope) + loop.delay, slope.dtype)
     for trip in reversed(split(len(slope), loop.delay)):

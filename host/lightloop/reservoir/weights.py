@@ -14,7 +14,9 @@ from lightloop.training.optimiser import Parameter
 
 
 class Weights:
-    """`input_unit` is the operand that stands for 1.0 in the signal that the matrix multiplies.
+    """A matrix's quantised copy on a device, and the sums of its gradient.
+
+    `input_unit` is the operand that stands for 1.0 in the signal that the matrix multiplies.
 
     `whitening` is a symmetric matrix for the first of a mask's inputs. It is folded into the
     operands, so the device does no more work for it.
@@ -62,7 +64,7 @@ class Weights:
         self._device.write(self._by_repeat(self.operands), operands)
 
     def gradient(self, sums: Array) -> Array:
-        """From the sums that were read to the parameter's gradient, in `gradient_unit`."""
+        """Convert the sums that were read to the parameter's gradient, in `gradient_unit`."""
         if self.matrix.repeats > 1:  # a shared weight's gradient is the sum over its repeats
             sums = self._by_repeat(sums).sum(axis=1, dtype=np.float32)
         return self._whitened(sums).reshape(self.matrix.shape)

@@ -22,7 +22,7 @@ _TAU, _FINE = 17, 100  # Mackey-Glass: its delay, and points of the integration 
 
 
 def narma10(steps: int, seed: int = 0) -> Pair:
-    """u(n), uniform from 0 to 0.5, and y(n + 1), where
+    """Generate NARMA10: the input u(n), uniform from 0 to 0.5, and the target y(n + 1), where
 
         y(n + 1) = 0.3 y(n) + 0.05 y(n) (y(n) + ... + y(n - 9)) + 1.5 u(n - 9) u(n) + 0.1
 
@@ -39,7 +39,10 @@ def narma10(steps: int, seed: int = 0) -> Pair:
 
 
 def mackey_glass(steps: int, seed: int = 0, horizon: int = 84) -> Pair:
-    """x(n) and x(n + horizon), where dx/dt = 0.2 x(t - 17) / (1 + x(t - 17)^10) - 0.1 x(t)."""
+    """Generate the Mackey-Glass series x(n), and the target x(n + horizon).
+
+    dx/dt = 0.2 x(t - 17) / (1 + x(t - 17)^10) - 0.1 x(t).
+    """
     growth = np.exp(0.1 * np.linspace(0, _TAU, _TAU * _FINE + 1))
     x, sampled = np.full(len(growth), np.random.default_rng(seed).uniform(0.5, 1.3)), []
     # Over one delay the forcing is known already, which leaves a linear equation to integrate.
@@ -52,7 +55,9 @@ def mackey_glass(steps: int, seed: int = 0, horizon: int = 84) -> Pair:
 
 
 def channel_equalisation(steps: int, seed: int = 0, snr_db: float = 28) -> Pair:
-    """What is received, q + 0.036 q^2 - 0.011 q^3 + noise, and the symbol d(n - 2) that was sent.
+    """Generate a nonlinear channel's output, and the symbol d(n - 2) that was sent.
+
+    The output is q + 0.036 q^2 - 0.011 q^3 + noise.
 
     The symbols are -3, -1, 1 and 3, and q is their convolution with `CHANNEL`.
     """
@@ -65,7 +70,7 @@ def channel_equalisation(steps: int, seed: int = 0, snr_db: float = 28) -> Pair:
 
 
 def memory_capacity(steps: int, seed: int = 0, lags: int = 100) -> Pair:
-    """u(n), uniform from -1 to 1, and u(n - 1) to u(n - lags)."""
+    """Generate the input u(n), uniform from -1 to 1, and the targets u(n - 1) to u(n - lags)."""
     u = np.random.default_rng(seed).uniform(-1, 1, steps + lags)
     return u[lags:], sliding_window_view(u[:-1], lags)[:, ::-1]
 
@@ -89,7 +94,7 @@ BENCHMARKS = {
 
 
 def benchmark_in(source: object) -> str | None:
-    """The benchmark that `NAME` or `NAME:N` stands for."""
+    """Return the benchmark that `NAME` or `NAME:N` stands for, or None."""
     name = str(source).partition(":")[0]
     return name if name in BENCHMARKS else None
 

@@ -51,7 +51,10 @@ class Groups(NamedTuple):
         return self._replace(keep=keep, stop=stop)
 
     def steps(self, chosen: slice | Array, length: int) -> tuple[Array, Array]:
-        """A row of steps for each chosen group, with -1 for padding; and which of them count."""
+        """Return a row of step numbers for each chosen group, and a mask of those that count.
+
+        Padding has the number -1.
+        """
         origin, start, keep, stop = (column[chosen, None] for column in self)
         steps = start + np.arange(length)
         real = (origin <= steps) & (steps < stop)
@@ -59,7 +62,7 @@ class Groups(NamedTuple):
 
 
 class Capture:
-    """The masks on a device, with drives and states at the converters' full width.
+    """Streams series through the masks, with drives and states at the converters' full width.
 
     The matrix engine's operands are too narrow for such states, so readouts run on the host.
     """
@@ -104,7 +107,7 @@ class Capture:
         self._passage = Passage(loop, settings.phase, arrays["cosine"])
 
     def blocks(self, inputs: Sequences, span: slice, *, fitting: bool, first: int = 0) -> Blocks:
-        """Every layer's states at the steps in `span`, for standardised inputs.
+        """Yield every layer's states at the steps in `span`, for standardised inputs.
 
         `fitting`, and `first`, the number of the first group, key the modelled noise.
         """
@@ -157,7 +160,7 @@ class _Mask:
         return device.quantise(self._weights + self._offsets[:, None], 1)
 
     def inputs(self, values: Array, device: Device) -> Array:
-        """The operands for values whose full scale is 1."""
+        """Quantise values whose full scale is 1, as several dithered operands each."""
         levels = np.full((len(values), len(self._copies)), self._one, np.float32)
         levels[:, :-1] *= values.clip(-1, 1)
         return device.quantise(np.repeat(levels, self._copies, axis=1) + self._offsets, 1)

@@ -50,7 +50,7 @@ def network_for(
 
 
 def starting_parameters(network: Network, settings: SeriesSettings) -> dict[str, Parameter]:
-    """The network's initial parameters, with a bias in each node and a first mask of three levels.
+    """Draw the parameters, with a bias in each node and a first mask of three levels.
 
     That mask has no large entries to add cubic terms, and its zeros make the nodes differ more.
     """
@@ -66,7 +66,7 @@ def starting_parameters(network: Network, settings: SeriesSettings) -> dict[str,
 
 
 def trained_solution(network: Network, parameters: dict[str, Parameter]) -> Array:
-    """The readouts of all layers as one, with a last row for the intercept that they lack."""
+    """Stack all layers' readouts as one solution, with a last row of zeros as intercept."""
     weights = [parameters[each.name].weights.T for each in network.readouts()]
     return np.vstack([*weights, np.zeros(network.classes)])
 

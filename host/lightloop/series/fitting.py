@@ -28,7 +28,7 @@ _TRIAL_STEPS = 8000  # fitted at each scale that is tried, or four for each feat
 
 
 class Recordings(Examples):
-    """Sequences laid end to end."""
+    """Training sequences, laid end to end."""
 
     lengths: Array
 
@@ -72,7 +72,7 @@ class Fitting:
         )
 
     def choose_masks(self) -> None:
-        """Start the parameters, and refuse whatever the device would refuse later."""
+        """Draw the masks at the best scale, and refuse whatever the device would refuse later."""
         run = self._run
         self._use_scale(run.settings.scale or self._best_scale())
         next(self._states().blocks(slice(0, 1)))
@@ -123,7 +123,7 @@ class Fitting:
         return {f"validation_{name}": figures[name] for name in list(figures)[:1]}
 
     def _best_scale(self) -> float:
-        """Halve or double the scale while that helps. Noise favours a large one."""
+        """Search for the input scale, by halving or doubling it while the held-out error falls."""
 
         @cache
         def error(place: int) -> float:

@@ -21,7 +21,9 @@ class Predictor(Protocol):
 
 
 class Live:
-    """Call it with the next steps of a series. But for rounding, it answers as `predict` does.
+    """Predicts one series piece by piece: call it with the next steps.
+
+    But for rounding, it answers as `predict` does.
 
     It keeps the loop's state as the inputs that make it: the current group's, and its replay.
     """

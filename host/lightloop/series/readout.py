@@ -24,7 +24,7 @@ class Features(NamedTuple):
     unit: float = 1.0  # the feature that stands for 1
 
     def outputs(self, weights: Array, span: slice, task: str) -> Array:
-        """What a readout gives at these steps; for classes, the index of its largest output."""
+        """Apply a readout at these steps. For classes, return the largest output's index."""
         parts = []
         for _, block in self.blocks(span):
             # A lightly penalised readout cancels large terms, which float32 would spoil.
@@ -79,7 +79,7 @@ def fit_ridge(
 
 
 def tapped(inputs: Sequences, taps: int) -> Features:
-    """The linear baseline's features: the last `taps` inputs, with zeros before a sequence."""
+    """Build the linear baseline's features: the last `taps` inputs, zero before a sequence."""
     ages, lags, width = inputs.ages(), np.arange(taps), taps * inputs.values.shape[1]
 
     def blocks(span: slice) -> Blocks:

@@ -17,19 +17,19 @@ class Sequences(NamedTuple):
     lengths: Array
 
     def ages(self) -> Array:
-        """How many steps of its own sequence come before each step."""
+        """Return each step's index within its own sequence."""
         starts = np.cumsum(self.lengths) - self.lengths
         ages: Array = np.arange(len(self.values)) - np.repeat(starts, self.lengths)
         return ages
 
     def at(self, steps: Array) -> Array:
-        """Their values, with 0, which is the standardised mean, for the step -1."""
+        """Return the values at these steps. The step -1 gives 0, the standardised mean."""
         values = self.values[steps]
         values[steps < 0] = 0
         return np.asarray(values)
 
     def after(self, washout: int) -> Array:
-        """Which steps count, in a fit or a score."""
+        """Return a mask of the steps after the wash-out, which count in a fit or a score."""
         if self.lengths.max() <= washout:
             raise InputError(
                 f"the wash-out takes {washout} steps, and the longest sequence has "
@@ -50,7 +50,10 @@ def is_many(x: Any) -> bool:
 
 
 def as_inputs(x: Any) -> Sequences:
-    """One series of shape (steps,) or (steps, channels), or several. One is not copied."""
+    """Check one series, (steps,) or (steps, channels), or several, and lay them end to end.
+
+    A single series is not copied.
+    """
     named = {f"x[{i}]": each for i, each in enumerate(x)} if is_many(x) else {"x": x}
     parts = [_as_steps(each, name) for name, each in named.items()]
     parts = [part.reshape(len(part), -1) for part in parts]
@@ -58,7 +61,7 @@ def as_inputs(x: Any) -> Sequences:
 
 
 def as_targets(y: Any, x: Any, lengths: Array, labels: bool) -> Array:
-    """A label, a value or a row of values for each step of `x`, whose sequences have `lengths`."""
+    """Check that `y` has a label, a value or a row for each step of `x`, and join them."""
     many = is_many(x)
     if many and (not isinstance(y, Sized) or len(y) != len(lengths)):
         raise InputError(f"x has {len(lengths)} sequences; give y a series of targets for each")
@@ -83,7 +86,7 @@ def as_targets(y: Any, x: Any, lengths: Array, labels: bool) -> Array:
 
 
 def like(x: Any, answers: Array, lengths: Array) -> Any:
-    """An answer for each step, cut into sequences as `x` is."""
+    """Cut the answers for all steps into sequences, in the form that `x` has."""
     if not is_many(x):
         return answers
     if isinstance(x, list | tuple) or np.ndim(x) == 1:

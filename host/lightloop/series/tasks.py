@@ -30,14 +30,14 @@ class Goals:
         return np.asarray((values - self._mean) / self._deviation)
 
     def readout(self, solution: Array) -> Array:
-        """Weights that answer in the targets' own unit and shape. The last row is the intercept."""
+        """Rescale a solution to the targets' own unit and shape. Its last row is the intercept."""
         weights: Array = solution * self._deviation
         weights[-1] += self._mean
         return weights.reshape(-1, *self._shape)
 
 
 def decide(task: str, outputs: Array, classes: Array) -> Array:
-    """Each step's prediction: a value, or a label as it was given."""
+    """Turn each step's output into a prediction: a value, or a label as it was given."""
     if task == "classification":
         return np.asarray(classes[outputs])
     if task == "symbols":
@@ -46,7 +46,7 @@ def decide(task: str, outputs: Array, classes: Array) -> Array:
 
 
 def measure(task: str, outputs: Array, truth: Array, classes: Array) -> dict[str, float]:
-    """The task's figures, the main one first. A constant truth has no `nmse`."""
+    """Score the outputs. Returns figures, the main one first; a constant truth has no `nmse`."""
     if task == "classification":
         return {"accuracy": float((decide(task, outputs, classes) == truth).mean())}
     figures = {}
@@ -64,7 +64,7 @@ def nmse(outputs: Array, truth: Array) -> float:
 
 
 def memory_capacity(outputs: Array, truth: Array) -> float:
-    """The sum over channels of the squared correlation."""
+    """The squared correlation of outputs and truth, summed over the channels."""
     a, b = ((each - each.mean(axis=0)) / _deviation(each) for each in (outputs, truth))
     return float(np.square((a * b).mean(axis=0)).sum())
 
@@ -75,7 +75,10 @@ def varies(values: Array) -> Array:
 
 
 def require_met(labels: Array, earlier: Array, steps: str) -> None:
-    """A split by time of recordings that are sorted by class would ask for classes never seen."""
+    """Refuse later steps whose labels are mostly absent from the `earlier` ones.
+
+    That happens when recordings that are sorted by class are split by time.
+    """
     new = ~np.isin(labels, earlier)
     if new.sum() > new.size / 2:
         raise InputError(
@@ -86,7 +89,10 @@ def require_met(labels: Array, earlier: Array, steps: str) -> None:
 
 
 def _deviation(values: Array) -> Array:
-    """Taken as 1 for a constant channel. In units of the span, no square overflows."""
+    """Return each channel's standard deviation, or 1 for a constant channel.
+
+    It is worked out in units of the channel's span, so that no square overflows.
+    """
     span = np.atleast_1d(values.max(axis=0)).astype(float) - values.min(axis=0)
     flat = span == 0
     return np.where(flat, 1.0, np.std(values / (span + flat), axis=0) * span)

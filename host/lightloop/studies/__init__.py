@@ -48,14 +48,14 @@ class Request(NamedTuple):
         return range(5 if self.full else 1 if self.is_tiny else usual)
 
     def parts(self, names: Collection[str] = (), others: Collection[str] = ()) -> list[str]:
-        """Those of the names that were asked for, or else all. `others` may be asked for too."""
+        """Return those `names` that `--only` asks for, or else all. It may name `others` too."""
         if unknown := set(self.only) - set(every := [*names, *others]):
             remedy = f"give --only any of {', '.join(every)}" if every else "leave --only out"
             raise InputError(f"this study has no part {unknown.pop()!r}; {remedy}")
         return [name for name in names if name in self.only] or [*names]
 
     def takes_no_data(self) -> None:
-        """Let `data` pass with a message, since a loop over the figures may give it to all."""
+        """Refuse `--only`, and say that `--data` is ignored, since a script may give it to all."""
         self.parts()
         if self.data:
             log.info("this figure uses no data set, so --data changes nothing")

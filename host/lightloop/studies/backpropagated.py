@@ -17,7 +17,10 @@ from lightloop.training.losses import Figures
 def backpropagate(
     build: Callable[[int], torch.nn.Module], data: Dataset, schedule: Schedule
 ) -> tuple[Array, int, int]:
-    """Test predictions, from the epoch that was best on validation; parameters; operations."""
+    """Train a network by backpropagation, and keep its best epoch on validation data.
+
+    Returns its test predictions, its parameter count and its operations for one image.
+    """
     classes, indices = np.unique(data.y_train, return_inverse=True)
     mean, deviation = data.x_train.mean(), data.x_train.std()
     x, x_test = (_padded((each - mean) / deviation) for each in (data.x_train, data.x_test))

@@ -53,7 +53,7 @@ def _backward(build: Callable[[int], Any], data: Dataset, seed: int) -> Trial:
 
 
 def _random_features(data: Dataset, seed: int) -> Trial:
-    """ReLUs of a fixed Gaussian projection of the pixels, and the same ridge readout."""
+    """Fit the same ridge readout to ReLUs of a fixed Gaussian projection of the pixels."""
     pixels = data.x_train[0].size
     projection = np.random.default_rng(seed).standard_normal((pixels, _WIDTH), np.float32)
     training, test = (
@@ -122,7 +122,7 @@ def reproduce(request: Request) -> Result:
 
 
 def _draw(data: Dataset, seed: int) -> Dataset:
-    """The paper picks its images at random. The shipped sample has just that many."""
+    """Pick training and test images at random, as many as the paper and the shipped sample have."""
     random = np.random.default_rng(seed)
     train = np.sort(random.permutation(len(data.y_train))[:_TRAINING])
     test = np.sort(random.permutation(len(data.y_test))[:_TEST])

@@ -16,7 +16,7 @@ _EPOCHS = (8, 20)
 
 
 def snr_db(deviation: float) -> float:
-    """Of noise beside a full swing of the cosine."""
+    """Convert the noise's deviation to an SNR, against a full swing of the cosine."""
     return 20 * math.log10(math.sqrt(0.5) / deviation) if deviation else 200.0
 
 

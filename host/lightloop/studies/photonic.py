@@ -48,7 +48,7 @@ def figs1(request: Request) -> Result:
 
 
 def figs2(request: Request) -> Result:
-    """There are no samples here, so a limit cuts the epochs."""
+    """Design the diffractive splitter by each rule. With no samples, a limit cuts the epochs."""
     request.takes_no_data()
     pixels, epochs = 600 if request.full else 150, min(request.limit or 600, 600)
     size = {"pixels": pixels, "pitch": _WINDOW / pixels, "epochs": epochs}
@@ -92,5 +92,5 @@ def figs2(request: Request) -> Result:
 
 
 def _coupled(field: Array, modes: Array) -> Array:
-    """The power that the field puts into each mode."""
+    """Return the power that the field couples into each mode."""
     return np.asarray(abs((modes.conj() * field).sum(axis=(1, 2))) ** 2 / power(modes))

@@ -38,7 +38,7 @@ Scan = dict[str, list[list[Outcome]]]
 
 
 class Outcomes:
-    """Of one sweep, which holds all of a figure's trials."""
+    """Runs the one sweep that holds all of a figure's trials, and looks up their outcomes."""
 
     def __init__(self, request: Request, name: str, vary: Vary, epochs: int, **fixed: Any) -> None:
         request.parts()
@@ -55,7 +55,7 @@ class Outcomes:
         )
 
     def at(self, **point: Any) -> list[Outcome]:
-        """Of the trials whose grid gave them these values, in the order planned."""
+        """Return the outcomes of the trials that had these values, in the order planned."""
         return [_outcome(trial) for trial in self._trials if point.items() <= trial.point.items()]
 
     def scan(self) -> Scan:

@@ -15,7 +15,7 @@ _BATCH = 64
 
 
 def fig5a(request: Request) -> Result:
-    """A depth of 0 is one layer whose mask stays random."""
+    """Plot the test error against depth. A depth of 0 is one layer whose mask stays random."""
     widths, depths = ([101, 202, 404], range(6)) if request.full else ([50, 101], range(5))
     seeds, epochs, lines = request.seeds(1), _epochs(request), Lines()
     for device in request.parts(("model", "ideal")):
@@ -40,7 +40,10 @@ def fig5a(request: Request) -> Result:
 
 
 def fig5b(request: Request) -> Result:
-    """On `ideal`, an estimated g is exact, as in the paper's simulation."""
+    """Plot the test error and the alignment angle against eta, which the phase of g sets.
+
+    On `ideal`, an estimated g is exact, as in the paper's simulation.
+    """
     nodes, layers, steps = (404, 4, 8) if request.full else (101, 2, 4)
     phases = [math.pi * step / steps for step in range(steps + 1)]
     etas = [eta(slope, Surrogate(g_phase=phase).surrogate(slope)) for phase in phases]
@@ -73,12 +76,12 @@ def fig5b(request: Request) -> Result:
 
 
 def _rate(nodes: int) -> float:
-    """Chosen on validation data, at 101 nodes."""
+    """Return the learning rate for this width. It was chosen on validation data, at 101 nodes."""
     return min(0.5 / nodes, 0.005)
 
 
 def _epochs(request: Request) -> int:
-    """Short of the full size, more data gets fewer epochs, which bounds the time."""
+    """Choose the epochs. Short of the full size, more data gets fewer, to bound the time."""
     if request.full:
         return _EPOCHS
     samples = len(load(request.source, request.limit).y_train)

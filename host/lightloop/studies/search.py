@@ -25,7 +25,7 @@ class Searched(NamedTuple):
     retrained: dict[str, Candidate]  # with seeds that the search never used
 
     def likeness(self, candidate: Candidate) -> float:
-        """Random feedback does not care for the sign of g, so this is the size of eta."""
+        """Return |eta| for a candidate's g. Random feedback makes its sign irrelevant."""
         return abs(eta(self.derivative, _series(candidate)))
 
 

@@ -49,7 +49,10 @@ def reproduce(request: Request) -> Result:
 
 
 def hidden_product(seed: int) -> Dataset:
-    """Whether two hidden mixtures of 16 channels have the same sign. No linear filter can tell."""
+    """Generate a task that no linear filter solves.
+
+    The label says whether two hidden mixtures of 16 channels have the same sign.
+    """
     random = np.random.default_rng(seed)
     x = random.normal(size=(15_000, 16))
     y = (x @ random.normal(size=(16, 2))).prod(axis=1) > 0
@@ -63,7 +66,7 @@ def _row(
     columns: dict[str, Keywords],
     **shared: Any,
 ) -> dict[str, Any]:
-    """A seed draws both the series and the masks."""
+    """Score each column's settings on one task. A seed draws both the series and the masks."""
     figures: dict[str, list[float]] = {name: [] for name in (*columns, "linear baseline")}
     for seed in seeds:
         x, y, x_test, y_test = (array[:limit] for array in make(seed))

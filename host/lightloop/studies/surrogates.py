@@ -58,7 +58,7 @@ def fig2(request: Request) -> Result:
 
 
 def _binned(trials: list[Outcome]) -> dict[float, list[float]]:
-    """Test errors, by the nearest centre to their eta. No bin is empty."""
+    """Group the test errors by the centre nearest to their eta, leaving out empty bins."""
     bins = {c: [t["error"] for t in trials if round(2 * t["eta"]) == 2 * c] for c in _CENTRES}
     return {centre: errors for centre, errors in bins.items() if errors}
 

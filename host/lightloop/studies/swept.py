@@ -52,7 +52,7 @@ def swept(request: Request, name: str, vary: Vary, **keywords: Any) -> Findings:
 
 
 def error_of(trial: Trial) -> float:
-    """On the test set, in per cent."""
+    """Return a trial's test error, in per cent."""
     return 100 * (1 - trial.test["accuracy"])
 
 
@@ -65,17 +65,17 @@ def error_cell(candidate: Candidate) -> str:
 
 
 def layer_angles(trial: Trial) -> list[list[float]]:
-    """In degrees, by epoch and by hidden layer."""
+    """Return a trial's alignment angles in degrees, by epoch and by hidden layer."""
     return [[v for name, v in each.measures.items() if "angle/" in name] for each in trial.history]
 
 
 def angles_of(candidate: Candidate) -> list[float]:
-    """For each epoch, the mean alignment angle over layers and seeds."""
+    """Return each epoch's mean alignment angle, over layers and seeds."""
     return list(np.mean([layer_angles(trial) for trial in candidate.trials], axis=(0, 2)))
 
 
 def band(axes: Axes, x: ArrayLike, y: ArrayLike, form: str = ".-", **style: Any) -> None:
-    """The mean of each row of y, and the range from its least to its greatest value."""
+    """Plot the mean of each row of y, and shade from its least to its greatest value."""
     rows = np.asarray(y)
     (line,) = axes.plot(x, rows.mean(axis=1), form, **style)
     axes.fill_between(x, rows.min(axis=1), rows.max(axis=1), color=line.get_color(), alpha=0.2)

@@ -36,7 +36,7 @@ Curve = dict[int, float]
 
 
 def fig5c(request: Request) -> Result:
-    """`limit` bounds the node count and the batch."""
+    """Time a training step here, and estimate it for each board. `limit` bounds nodes and batch."""
     request.takes_no_data()
     most = request.limit or NODES[-1]
     sizes, batch = [n for n in NODES if n <= max(most, NODES[1])], min(most, _BATCH)
@@ -96,7 +96,7 @@ def estimate(choices: Choices, board: str, batch: int) -> dict[str, float]:
 
 
 def crossover(board: Curve, cpu: Curve) -> int | None:
-    """The node count from which the board stays ahead, interpolated between logarithms."""
+    """Find the node count from which the board stays faster, by log-log interpolation."""
     leads = [(nodes, math.log(cpu[nodes] / board[nodes])) for nodes in board]
     if leads[-1][1] <= 0:
         return None
@@ -116,7 +116,7 @@ def _ring_step(nodes: int, batch: int) -> Callable[[], object]:
 
 
 def _matrix_step(rule: str, nodes: int, batch: int) -> Callable[[], None]:
-    """As the paper's CPU does it: the ring is a matrix like any other, and costs N squared."""
+    """Build a training step in which the ring is a full N x N matrix, as on the paper's CPU."""
     settings = FloatSettings.resolve(
         {"network": "reservoir", "nodes": nodes, "layers": 1, "rule": rule}
     )

@@ -43,7 +43,7 @@ class Candidate:
 
     @property
     def cost(self) -> float:
-        """Lower is better."""
+        """The mean validation figure, with the sign that makes lower better."""
         return -self.validation if self.figure in _MERITS else self.validation
 
 
@@ -55,7 +55,7 @@ class Findings:
 
     @cached_property
     def trials(self) -> list[Trial]:
-        """Each one once, though a swarm may come back to it."""
+        """Every trial once, though a swarm may come back to it."""
         return list({key(t.point): t for trials in self.generations for t in trials}.values())
 
     @property
@@ -65,12 +65,12 @@ class Findings:
 
     @cached_property
     def ranking(self) -> list[Candidate]:
-        """The best first, and of equals the earliest. One failed seed leaves a candidate out."""
+        """The candidates, best first and ties in order. One failed seed leaves a candidate out."""
         return ranked(self.trials)
 
     @cached_property
     def leaders(self) -> dict[int, Candidate]:
-        """The best so far, after each generation in which something was ranked."""
+        """The best candidate so far, after each generation in which one was ranked."""
         firsts = {n: r[0] for n, each in enumerate(self.generations, 1) if (r := ranked(each))}
         so_far = accumulate(firsts.values(), lambda *pair: min(pair, key=lambda c: c.cost))
         return dict(zip(firsts, so_far, strict=True))
@@ -84,7 +84,7 @@ class Findings:
         return list(dict.fromkeys(name for trial in self.trials for name in trial.point))
 
     def rows(self) -> list[dict[str, Any]]:
-        """One for each trial, the best first."""
+        """Return a table row for each trial, the best first."""
         born = {
             key(trial.point): {"generation": number} if len(self.generations) > 1 else {}
             for number, trials in reversed(list(enumerate(self.generations, 1)))

@@ -19,7 +19,10 @@ FUNCTIONS = {"g_function": {"g_shape": "custom"}, "transform_function": {"transf
 
 
 class Plan:
-    """A grid has `points`. A `swarm` searches `axes`, and trains each point with all `seeds`."""
+    """The checked trials of a sweep.
+
+    A grid has `points`. A `swarm` searches `axes`, and trains each point with all `seeds`.
+    """
 
     def __init__(
         self, vary: Vary, swarm: Swarm | None, keywords: Mapping[str, Any], data: str
@@ -76,7 +79,7 @@ class Plan:
         return {name: _as_cell(value, settings.get(name)) for name, value in point.items()}
 
     def config(self, point: Point) -> dict[str, Any]:
-        """The point's settings for `train --config`, without any function that has no name."""
+        """Return the point's settings for `train --config`, without any unnamed function."""
         config = {name: value for name, value in self.keywords.items() if name in self.specs}
         for name, unnamed in FUNCTIONS.items():
             if callable(config.get(name)):
@@ -96,7 +99,7 @@ class Plan:
 
 
 def _as_cell(given: Any, checked: Any) -> Any:
-    """A table's cell holds one value, so a list of numbers is kept as text."""
+    """Return a checked value as one cell of a table, so a list of numbers becomes text."""
     if not isinstance(checked, tuple):
         return checked
     return given if isinstance(given, str) else ",".join(map(str, checked))

@@ -39,7 +39,7 @@ class Between:
             raise InputError(f"a range lists 1 to {_MOST_NUMBERS} numbers, not {self.count!r}")
 
     def at(self, share: float) -> float:
-        """The number so far along, from 0 to 1."""
+        """Return the value at this share of the range, from 0 to 1."""
         low, high = self.low, self.high
         return float(low * (high / low) ** share if self.log else low + (high - low) * share)
 
@@ -82,7 +82,7 @@ def require_few(trials: int) -> None:
 
 
 def grid(grids: Sequence[Axes]) -> list[Point]:
-    """Every combination within each grid. The last setting changes fastest."""
+    """List every combination within each grid. The last setting changes fastest."""
     lists = [{name: _listed(name, axis) for name, axis in axes.items()} for axes in grids]
     require_few(sum(math.prod(map(len, axes.values())) for axes in lists))
     return [
@@ -97,13 +97,13 @@ def dimensions(axes: Axes) -> int:
 
 
 def point_at(axes: Axes, shares: Iterable[float], specs: Mapping[str, Spec]) -> Point:
-    """The settings at a place in the unit cube."""
+    """Convert a position in the unit cube to a value for each setting."""
     each = iter(shares)
     return {name: _value(axis, each, specs.get(name)) for name, axis in axes.items()}
 
 
 def extremes(axes: Axes, specs: Mapping[str, Spec]) -> Iterator[Point]:
-    """Every setting at its first value, and then at its last."""
+    """Yield the point with every setting at its first value, and that with each at its last."""
     return (point_at(axes, itertools.repeat(share), specs) for share in (0, 1))
 
 

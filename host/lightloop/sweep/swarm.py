@@ -11,7 +11,7 @@ from lightloop.sweep.space import Swarm
 
 
 def minimise(costs: Callable[[Array], Sequence[float]], dimensions: int, swarm: Swarm) -> None:
-    """Ask `costs` about each generation, as rows of places in the unit cube.
+    """Minimise `costs` over the unit cube. It gets each generation's places, one to a row.
 
     The places follow from the seed and the earlier costs alone. A search resumes by being run
     again, with those costs read back.

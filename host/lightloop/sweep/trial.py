@@ -25,7 +25,7 @@ class Trial:
 
 @dataclass(frozen=True)
 class Job:
-    """`keywords` are those of the estimator that every trial shares."""
+    """A trial that is yet to be trained. `keywords` are the estimator's, shared by every trial."""
 
     kind: str
     keywords: dict[str, Any]

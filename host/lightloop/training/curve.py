@@ -11,7 +11,7 @@ _TITLE = ("network", "nodes", "layers", "rule")
 
 
 def draw_curve(folder: Path, run: Run[Any]) -> None:
-    """A panel for the loss, one for the error, and one for each measure."""
+    """Plot a run's history, with panels for the loss, the error and each measure."""
     from matplotlib.ticker import MaxNLocator
 
     panels: dict[str, dict[str, dict[int, float]]] = defaultdict(lambda: defaultdict(dict))

@@ -87,7 +87,7 @@ def suit_count(choices: Choices, count: int) -> Choices:
 
 
 def split_validation(count: int, settings: Schedule) -> list[Array]:
-    """The numbers of the samples that are held out, and of those that train."""
+    """Split the samples at random. Returns the held-out indices, then the training ones."""
     order = np.random.default_rng([settings.seed, 1]).permutation(count)
     return np.split(order, [int(count * settings.validation)])
 

@@ -18,33 +18,36 @@ class Judgement(NamedTuple):
 
 
 def by_threshold(goodness: Array, threshold: float, sharpness: float) -> Judgement:
-    """Positive samples should be above the threshold, and negative ones below. They alternate."""
+    """Compute a loss that wants positive samples above the threshold and negative ones below.
+
+    Positive and negative samples alternate.
+    """
     signs = np.resize(np.array([1, -1], goodness.dtype), goodness.shape)
     figures, slopes = _logistic(signs * (goodness - threshold), sharpness)
     return Judgement(figures, signs * slopes)
 
 
 def by_difference(goodness: Array, sharpness: float) -> Judgement:
-    """Each positive sample should be above the negative one that follows it."""
+    """Compute a loss that wants each positive sample above the negative one after it."""
     figures, slopes = _logistic(goodness[:, ::2] - goodness[:, 1::2], sharpness)
     return Judgement(figures, np.stack([slopes, -slopes], axis=2).reshape(goodness.shape))
 
 
 def by_class(goodness: Array, labels: Array, sharpness: float) -> Judgement:
-    """Each class has a group of units, which should be above the others. No label is embedded."""
+    """Compute the cross-entropy over groups of units, one for each class. No label is embedded."""
     probabilities = softmax(sharpness * goodness.T)
     slopes = sharpness * output_errors(probabilities, labels).T
     return Judgement(classified(probabilities, labels), slopes)
 
 
 def paired_labels(labels: Array, classes: int, random: np.random.Generator) -> Array:
-    """Each label for a positive sample, followed by any of the others for a negative one."""
+    """Follow each true label, for a positive sample, with a random wrong one for a negative."""
     wrong = (labels + random.integers(1, classes, len(labels))) % classes
     return np.ravel([labels, wrong], "F")
 
 
 def label_codes(labels: Array | None, count: int, classes: int) -> Array:
-    """One-hot rows. Without labels, the neutral code: their mean."""
+    """Encode labels as one-hot rows. Without labels, give the neutral code: their mean."""
     if labels is None:
         return np.full((count, classes), 1 / classes, np.float32)
     return np.asarray(np.eye(classes, dtype=np.float32)[labels])

@@ -22,7 +22,7 @@ def output_errors(probabilities: Array, labels: Array) -> Array:
 
 
 def classified(probabilities: Array, labels: Array) -> Figures:
-    """A batch's cross-entropy and accuracy."""
+    """Return a batch's cross-entropy and accuracy."""
     own = probabilities[np.arange(len(labels)), labels]
     return {
         "loss": -float(np.log(own + 1e-12).mean()),

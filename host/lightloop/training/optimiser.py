@@ -46,14 +46,14 @@ class Coefficients(NamedTuple):
 
     @classmethod
     def at(cls, step: int, rate: float, decay: float, gradient_unit: float) -> "Coefficients":
-        """For update number `step`, counted from 1."""
+        """Work out the coefficients of update number `step`, counted from 1."""
         root = (1 - _SMOOTHING**step) ** 0.5
         corrected = rate * root / (1 - _MOMENTUM**step)
         return cls(*map(np.float32, (gradient_unit, corrected, _EPSILON * root, 1 - rate * decay)))
 
 
 def adamw(weight: Any, mean: Any, square: Any, sums: Any, c: Coefficients) -> tuple[Any, Any, Any]:
-    """The next weight, mean and mean square; for float32 scalars or arrays."""
+    """Return the next weight, mean and mean square under AdamW, for float32 scalars or arrays."""
     gradient = sums * c.gradient_unit + _TINY
     mean = _KEEP_MEAN * mean + _NEW_MEAN * gradient
     square = _KEEP_SQUARE * square + _NEW_SQUARE * gradient * gradient
@@ -79,7 +79,7 @@ def update_in_numpy(
 
 @cache
 def _quickest() -> Callable[..., float]:
-    """The compiled loop, which gives the same bits; or NumPy on a board, which has no compiler."""
+    """Load the compiled AdamW loop, or NumPy's on a board. Both give the same bits."""
     try:
         compiled: Callable[..., float] = entry_points(group="lightloop.optimisers")["adamw"].load()
     except ModuleNotFoundError:

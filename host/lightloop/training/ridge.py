@@ -38,7 +38,7 @@ class Moments:
             self.count += len(rows)
 
     def solutions(self, strengths: Sequence[float] | Array) -> Array:
-        """For each strength, the W and b that minimise |x W + b - y|^2 + strength |W|^2.
+        """Solve for the W and b that minimise |x W + b - y|^2 + strength |W|^2, at each strength.
 
         The shape is (strengths, features + 1, outputs), with b as the last row. A strength that
         would be lost in the sums' own rounding is raised to just above it.
@@ -94,7 +94,7 @@ class Candidates:
         return self._squares / max(self._count, 1)
 
     def best(self) -> int:
-        """The solution with the least error, which is a steadier guide than accuracy."""
+        """Return the index of the least squared error, which is a steadier guide than accuracy."""
         return int(self._squares.argmin())
 
 

@@ -45,7 +45,7 @@ class Fourier:
 
     @classmethod
     def normalised(cls, coefficients: Iterable[float]) -> "Fourier":
-        """Scaled as in the paper, so that the coefficients' sizes add up to 1."""
+        """Build a series whose coefficients' sizes add up to 1, as in the paper."""
         values = [float(each) for each in coefficients]
         total = sum(map(abs, values))
         if not (len(values) % 2 and len(values) <= 2 * MAX_HARMONICS + 1 and 0 < total < math.inf):
@@ -142,12 +142,15 @@ def eta(derivative: Function, g: Function, over: Array = _RANGE) -> float:
 
 
 def alignment_angle(delta: Array, exact: Array) -> float:
-    """Degrees between a rule's error signal and backpropagation's. Under 90, it goes downhill."""
+    """Return the degrees between a rule's error signal and backpropagation's.
+
+    Under 90, the rule's update goes downhill.
+    """
     return math.degrees(math.acos(_cosine(delta, exact)))
 
 
 def _cosine(first: Array, second: Array) -> float:
-    """Of the angle between two arrays, real or complex; 0 if one is all zeros."""
+    """Return the cosine similarity of two real or complex arrays; 0 if one is all zeros."""
     first, second = (np.asarray(each, np.result_type(each, float)) for each in (first, second))
     lengths = float(np.linalg.norm(first) * np.linalg.norm(second))
     return float(np.clip(np.vdot(first, second).real / lengths, -1, 1)) if lengths else 0.0

@@ -24,7 +24,10 @@ _FWHM = math.sqrt(8 * math.log(2))  # of a Gaussian, in standard deviations
 
 @dataclass(frozen=True)
 class Apparatus(Fields):
-    """Values that Oguz et al. state are the defaults. docs/fibre.md gives the others' origin."""
+    """The settings of the laser, SLM, fibre and camera.
+
+    Values that Oguz et al. state are the defaults. docs/fibre.md gives the others' origin.
+    """
 
     noun: ClassVar[str] = "fibre setting"
 
@@ -83,24 +86,24 @@ class Apparatus(Fields):
 
     @property
     def kerr(self) -> float:
-        """Radians per metre, for one watt per square core radius."""
+        """The Kerr coefficient, in radians per metre for one watt per square core radius."""
         return KERR_INDEX * self.wavenumber / self.radius**2
 
     @property
     def propagation_constants(self) -> Array:
-        """Of each mode, per metre."""
+        """Each mode's propagation constant, in radians per metre."""
         on_axis = self.wavenumber**2 * (CLADDING_INDEX**2 + self.na**2)
         return np.sqrt(on_axis - self.modes.u_squared / self.radius**2)
 
     @property
     def delays(self) -> Array:
-        """Each channel's ps/m behind the fundamental, by the Hellmann-Feynman theorem."""
+        """Each channel's group delay behind the fundamental, in ps/m, by Hellmann-Feynman."""
         index_squared = CLADDING_INDEX**2 + self.na**2 * (1 - self.modes.index_drop)
         slowness = self.wavenumber * index_squared / (self.propagation_constants * LIGHT_SPEED)
         return np.tile(slowness - slowness[0], 2)
 
     def dispersion(self, frequencies: Array) -> Array:
-        """δβ0 + δβ1 ω + β2 ω² / 2 in radians per metre, as (frequencies, channels)."""
+        """Return δβ0 + δβ1 ω + β2 ω² / 2 in radians per metre, as (frequencies, channels)."""
         constants, omega = np.tile(self.propagation_constants, 2), frequencies[:, None]
         stress = np.random.default_rng([self.seed, 0]).normal(0, self.splitting, len(constants))
         slopes = self.delays + self.gvd * 1e-3 * omega / 2
@@ -108,7 +111,10 @@ class Apparatus(Fields):
         return rates
 
     def coupler(self, section: int) -> Array:
-        """exp(iC) for a random Hermitian C. The sections' strengths add in quadrature."""
+        """Draw a section's mode-coupling matrix, exp(iC) for a random Hermitian C.
+
+        The sections' strengths add in quadrature.
+        """
         count = 2 * len(self.modes)
         draws = np.random.default_rng([self.seed, 1 + section]).normal(size=(count, count))
         hermitian = ((1 + 1j) * draws + (1 - 1j) * draws.T) / (2 * math.sqrt(count))
@@ -139,7 +145,7 @@ class Apparatus(Fields):
         return math.hypot(0.5 / self.spectral_width, chirp * self.spectral_width)
 
     def peak_power(self, chirp: float) -> float:
-        """In watts."""
+        """Return the pulse's peak power at this chirp, in watts."""
         return 1e3 * self.pulse_energy / (self.spread(chirp) * math.sqrt(math.tau))
 
     @property

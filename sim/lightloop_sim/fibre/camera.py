@@ -18,7 +18,7 @@ _DARK = np.float32(1e-3)  # read noise, as the share of full scale whose shot no
 
 
 def illuminate(apparatus: Apparatus, fields: Array, height: int, width: int) -> Array:
-    """The light on each pixel, in full scales, from fields as (lines, frames, channels)."""
+    """Image fields of shape (lines, frames, channels) as light per pixel, in full scales."""
     lines, count = fields.shape[:2]
     strip = math.ceil(width / lines)
     imaging = _imaging(apparatus, height, strip)
@@ -51,7 +51,7 @@ def _record(light: Array, key: np.uint64, noise: np.float32, top: np.float32) ->
 
 @lru_cache(maxsize=8)
 def _imaging(apparatus: Apparatus, height: int, strip: int) -> Array:
-    """(modes, pixels of a strip), scaled for the exposure."""
+    """Sample each mode on a strip's pixels, as (modes, pixels), scaled for the exposure."""
     modes, view, axis = apparatus.modes, apparatus.view, np.zeros(1)
     gain = math.sqrt(apparatus.exposure / np.mean(modes.at(axis, axis) ** 2))
     fields = gain * modes.at(view * centres(strip), view * centres(height))

@@ -26,7 +26,7 @@ _CASES: tuple[dict[str, Any], ...] = (
 
 
 def errors(fibre: Fibre, frames: Array, solved: Array) -> tuple[float, float]:
-    """The rms error of the light over its rms: the reduced model's, and the linear fibre's."""
+    """Return the relative rms errors of the reduced model and of a linear fibre, from `solved`."""
     reduced, linear = (
         float(np.linalg.norm(each.light(frames) - solved) / np.linalg.norm(solved))
         for each in (fibre, replace(fibre, pulse_energy=0))
@@ -35,12 +35,12 @@ def errors(fibre: Fibre, frames: Array, solved: Array) -> tuple[float, float]:
 
 
 def pulsed_errors(fibre: Fibre, frames: Array, step: float, points: int) -> tuple[float, float]:
-    """Of the whole model."""
+    """Return the `errors` of the whole model, against the solver with a real pulse."""
     return errors(fibre, frames, solver.light(fibre, frames, step, points))
 
 
 def steady_errors(fibre: Fibre, frames: Array, step: float) -> tuple[float, float]:
-    """Of leaving out four-wave mixing alone: for a steady beam of the pulse's peak power."""
+    """Return the `errors` for a steady beam at peak power, which isolates four-wave mixing."""
     watts = fibre.peak_power(fibre.chirp)
     fields = solver.propagate(fibre, solver.launch(fibre, frames), 1.0, step, watts)
     solved = camera.illuminate(fibre, np.moveaxis(fields, -1, 0), *frames.shape[1:])

@@ -39,12 +39,15 @@ class Modes:
         return np.stack([np.interp(r, self.radii, each, right=0) for each in self.profiles])
 
     def at(self, x: Array, y: Array) -> Array:
-        """The fields on a grid, as (modes, y, x)."""
+        """Sample every mode's field on a grid, as (modes, y, x)."""
         points = x + 1j * y[:, None]
         return self.radial(abs(points)) * angular(self.orders, np.angle(points))
 
     def quadrature(self) -> tuple[Array, Array, Array]:
-        """Radii, angles and each ring's area per point. Exact for four modes of a parabola."""
+        """Return a polar grid's radii, angles and area per point on each ring.
+
+        It integrates the product of four modes of a parabolic core exactly.
+        """
         nodes, weights = roots_laguerre(max(self.groups.max() + 1, _RINGS))
         angles = np.linspace(0, math.tau, 4 * self.orders.max() + 1, endpoint=False)
         areas = weights * np.exp(nodes) * math.pi / (2 * self.v * len(angles))
@@ -59,7 +62,7 @@ class Modes:
 
 
 def angular(orders: Array, angles: Array) -> Array:
-    """Each order's function of the angle, with a unit integral of its square."""
+    """Return each order's angular function, normalised so that its square integrates to 1."""
     orders = orders.reshape(-1, *[1] * angles.ndim)
     waves = np.cos(orders * angles + (orders < 0) * math.pi / 2)
     normalised: Array = waves / np.sqrt(np.where(orders, math.pi, math.tau))
@@ -68,7 +71,10 @@ def angular(orders: Array, angles: Array) -> Array:
 
 @lru_cache(maxsize=8)
 def guided_modes(v: float, profile: float, trench: float) -> Modes:
-    """Finite volumes on rings make one symmetric tridiagonal eigenproblem for each order."""
+    """Solve for the guided modes, by finite volumes on rings.
+
+    That makes one symmetric tridiagonal eigenproblem for each order.
+    """
     reach = 1.5 + 16 / v  # the smaller V is, the further the modes spread into the cladding
     edges, width = np.linspace(0, reach, _CELLS + 1, retstep=True)
     radii = edges[1:] - width / 2

@@ -44,7 +44,10 @@ class Fibre(Apparatus):
             raise InputError(f"sections times wavelengths is over {MAX_STAGES}; lower one of them")
 
     def __call__(self, frames: ArrayLike, key: int = 0) -> Array:
-        """Frames and pictures are (n, h, w), from 0 to 1. Frame i and key + i fix picture i."""
+        """Return the camera's picture of each frame. Both are (n, h, w), from 0 to 1.
+
+        Picture i depends only on frame i and on key + i.
+        """
         frames, key = _as_frames(frames), operator.index(key)
         pictures = np.empty(frames.shape, np.float32)
         block = np.zeros((BLOCK, *frames.shape[1:]), np.float32)
@@ -58,7 +61,7 @@ class Fibre(Apparatus):
         return pictures
 
     def light(self, frames: Array) -> Array:
-        """What falls on the camera, before noise, clipping and rounding."""
+        """Return the light that falls on the camera, before noise, clipping and rounding."""
         fields = slm.launch(self, frames)[None]
         for coupler, dispersion, kerr in _sections(self):
             coupled = fields @ coupler
@@ -95,7 +98,9 @@ def _sections(fibre: Fibre) -> list[_Section]:
 
 
 def _watts_met(fibre: Fibre, start: float, length: float) -> Array:
-    """(lines, q, p): the mean power that a line in channel p meets, if q holds the whole pulse.
+    """Return the mean power that a line in channel p meets if q holds the whole pulse.
+
+    The shape is (lines, q, p).
 
     Along the section the pulse stretches, and the channels walk off from each other.
     """
@@ -110,7 +115,7 @@ def _watts_met(fibre: Fibre, start: float, length: float) -> Array:
 
 @kernel
 def _turn(fields: Array, turns: Array) -> Array:
-    """Fields times exp(2πi turns). Until the first turn, one field serves every line."""
+    """Multiply fields by exp(2πi turns). Until the first turn, one field serves every line."""
     turned = np.empty(turns.shape, np.complex64)
     for line in range(len(turns)):
         before, after = fields[line % len(fields)].ravel(), turned[line].ravel()

@@ -14,7 +14,7 @@ _BEAM_POINTS = 1024  # at least this many across the SLM, to integrate over each
 
 
 def launch(apparatus: Apparatus, frames: Array) -> Array:
-    """Each frame's amplitudes in the modes polarised along x. A blank frame's power is 1."""
+    """Return each frame's amplitudes in the x-polarised modes. A blank frame's power is 1."""
     count, height, width = frames.shape
     light = np.empty((count, 2, height * width), np.float32)
     turns = np.float32(apparatus.depth / math.tau)
@@ -37,7 +37,7 @@ def _modulate(frames: Array, turns: np.float32, levels: np.float32, light: Array
 
 @lru_cache(maxsize=8)
 def _lens(apparatus: Apparatus, height: int, width: int) -> Array:
-    """(pixels, modes): the overlap of each mode with the Fourier transform of each lit pixel.
+    """Return each mode's overlap with the Fourier transform of each pixel, as (pixels, modes).
 
     It is real for even orders and imaginary for odd ones, so one real number holds it.
     """

@@ -26,7 +26,7 @@ _TAILS = 3.5  # standard deviations of the pulse, each way, that the window hold
 
 
 def light(apparatus: Apparatus, frames: Array, step: float, points: int) -> Array:
-    """What `Fibre.light` approximates, with steps of `step` metres and `points` times."""
+    """Solve for the light that `Fibre.light` approximates, in `step` metres and `points` times."""
     frequencies, interval = _window(apparatus, points)
     pulse = fft.fft(apparatus.spectrum(frequencies))
     watts = 1e3 * apparatus.pulse_energy / (interval * np.sum(abs(pulse) ** 2))
@@ -37,7 +37,7 @@ def light(apparatus: Apparatus, frames: Array, step: float, points: int) -> Arra
 
 
 def launch(apparatus: Apparatus, frames: Array) -> Array:
-    """A steady beam for each frame, as (frames, channels, 1), polarised along x."""
+    """Launch a steady x-polarised beam for each frame, as (frames, channels, 1)."""
     return np.pad(slm.launch(apparatus, frames), ((0, 0), (0, len(apparatus.modes))))[..., None]
 
 
@@ -72,7 +72,7 @@ def propagate(
 
 
 def _cubic_term(modes: Modes) -> Callable[[Array], Array]:
-    """Σ η A A A* with no tensor: go to a polar grid, cube the field there, and project it back.
+    """Build the Kerr term Σ η A A A*, which cubes the field on a polar grid and projects back.
 
     Single precision serves, as each step adds only a small multiple of this.
     """
@@ -105,7 +105,7 @@ def _cubic_term(modes: Modes) -> Callable[[Array], Array]:
 
 @kernel
 def _cube(grid: Array) -> None:
-    """Silica's response, 2/3 |E|² E + 1/3 (E·E) E*, in place on (points, x and y, fields)."""
+    """Apply silica's response, 2/3 |E|² E + 1/3 (E·E) E*, in place on (points, x and y, fields)."""
     third = np.float32(1 / 3)
     for point in range(len(grid)):
         for i in range(grid.shape[2]):
@@ -117,7 +117,7 @@ def _cube(grid: Array) -> None:
 
 
 def _window(apparatus: Apparatus, points: int) -> tuple[Array, float]:
-    """Frequencies with the camera's lines among them, and the interval between times."""
+    """Choose frequencies that include the camera's lines. Returns them and the time step."""
     chirp = abs(apparatus.chirp) + abs(apparatus.gvd) * 1e-3 * apparatus.length
     span = 2 * _TAILS * apparatus.spread(chirp) + np.ptp(apparatus.delays) * apparatus.length
     unit = apparatus.line_spacing / 2

@@ -16,10 +16,13 @@ Truth = Optics | Calibration | OpticsKeys
 
 
 class OnDriftingBench(Device):
-    """The bias follows the samples streamed and the slow output, and holds still within a list."""
+    """A device on a modelled bench, whose bias drifts as samples are streamed.
+
+    The bias also follows the slow output, and holds still within a list.
+    """
 
     def _wire_bench(self, optics: Truth | None) -> None:
-        """Without `optics`, the calibration is right."""
+        """Set the bench's true values from `optics`, or else from the calibration."""
         board = self.board
         self._optics = Optics.of(self.calibration if optics is None else optics)
         self.needs_calibration = optics is not None
@@ -29,7 +32,7 @@ class OnDriftingBench(Device):
         self._samples, self._level, self._unsettled = 0, 0.0, 0.0
 
     def set_slow_output(self, level: float, settling: float) -> None:
-        """The wait takes no time here. What it leaves unsettled spoils the next list."""
+        """Move the slow output. The wait takes no real time; too short a one spoils a list."""
         level, constant = slow_code(level) / SLOW_FULL_SCALE, self._optics.slow_settling
         left = math.exp(-settling / constant) if constant else 0.0
         self._level, self._unsettled = level, (self._level + self._unsettled - level) * left
@@ -42,7 +45,7 @@ class OnDriftingBench(Device):
 
     @property
     def true_bias(self) -> float:
-        """What the next list will meet. For judging a tracker, never for steering one."""
+        """The bias that the next list will meet. It is for judging a tracker, not steering one."""
         optics, level = self._optics, self._level + self._unsettled
         return optics.bias + optics.drift * self._samples / 1e6 + optics.slow_span * level
 

@@ -38,7 +38,7 @@ BYTE_SUM_DEVIATION = math.sqrt(4 * (256**2 - 1) / 12)
 
 
 def build_bench(truth: Optics | Calibration, core: Core, rest_code: int) -> Array:
-    """The record that `propagate` reads, for a bench with these true values."""
+    """Build the record that `propagate` reads, for a bench with these true values."""
     optics, bench = Optics.of(truth), np.zeros(1, BENCH)
     full_scale = 2 ** (core.adc_bits - 1) * (optics.unplugged != "adc")
     for name, value in {
@@ -91,7 +91,7 @@ def _resting_light(optics: Optics, phase: float, bias: float) -> float:
 
 @kernel
 def new_fibre(bench: Array) -> Array:
-    """Room for the light of one round trip, and for that which follows it."""
+    """Allocate the loop's delay line: one round trip of light, and room for what follows."""
     return np.zeros(2 * bench[0].delay + BLOCK, np.float32)
 
 
@@ -144,7 +144,10 @@ def propagate(bench: Array, fibre: Array, drive: Array, response: Array) -> None
 
 @inlined
 def _modulate_imperfectly(state: Any, codes: Array, before: Array, now: Array) -> None:
-    """The DAC's capacitor, the modulator's floor and the detector's pole. None vectorises."""
+    """Modulate through the DAC's capacitor, a finite extinction and the detector's pole.
+
+    This path does not vectorise.
+    """
     charge, detected = state.dac_charge, state.detected
     for i in range(len(now)):
         drive = np.float32(codes[i] - charge)
@@ -167,7 +170,7 @@ def _capture_without_dc(state: Any, light: Array, out: Array) -> None:
 
 @inlined
 def resting_code(state: Any) -> np.int32:
-    """What the ADC reads before a sequence arrives."""
+    """Return the code that the ADC reads before a sequence arrives."""
     light = np.float32(0) if state.adc_rate else state.rest
     return digitise(light, state.adc_gain, state.adc_offset, state.adc_high)
 
@@ -179,7 +182,7 @@ def digitise(light: np.float32, gain: np.float32, offset: np.float32, high: np.f
 
 @inlined
 def cosine(turns: np.float32) -> np.float32:
-    """Within 4e-6. A polynomial vectorises, and is the same on every platform."""
+    """Return cos(2 pi turns) within 4e-6, by a polynomial: it vectorises, alike on every CPU."""
     s = np.float32(0.25) - abs(turns - np.rint(turns))
     z = s * s
     return np.float32(s * (_S1 + z * (_S3 + z * (_S5 + z * (_S7 + z * _S9)))))
@@ -187,7 +190,7 @@ def cosine(turns: np.float32) -> np.float32:
 
 @inlined
 def scramble(x: np.uint32) -> np.uint32:
-    """MurmurHash3's finaliser. The casts stop Numba from widening to 64 bits."""
+    """Hash 32 bits by MurmurHash3's finaliser. The casts stop Numba from widening to 64."""
     x = np.uint32(np.uint32(x ^ (x >> np.uint32(16))) * np.uint32(0x85EBCA6B))
     x = np.uint32(np.uint32(x ^ (x >> np.uint32(13))) * np.uint32(0xC2B2AE35))
     return np.uint32(x ^ (x >> np.uint32(16)))
@@ -195,7 +198,7 @@ def scramble(x: np.uint32) -> np.uint32:
 
 @inlined
 def centred_byte_sum(x: np.uint32) -> np.float32:
-    """Four uniform bytes add up to a near-Gaussian, whose tails end at 3.45 deviations."""
+    """Sum a hash's four bytes, for near-Gaussian noise whose tails end at 3.45 deviations."""
     mask = np.uint32(0x00FF00FF)
     pairs = np.uint32((x & mask) + ((x >> np.uint32(8)) & mask))
     total = np.uint32((pairs & np.uint32(0xFFFF)) + (pairs >> np.uint32(16)))

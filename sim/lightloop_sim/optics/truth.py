@@ -46,7 +46,7 @@ class Optics(Fields):
 
     @property
     def swing(self) -> float:
-        """Light is swing x cos + floor, on a scale where none is -1 and all of it is 1."""
+        """The cosine's amplitude: light is swing x cos + floor, from -1 (dark) to 1 (full)."""
         return self.laser * (1 - 10 ** (-self.extinction_db / 10))
 
     @property

@@ -25,7 +25,7 @@ _FLAGS = (
 
 
 def build(board: Board) -> Path:
-    """The virtual board's bitstream: a shared library, with the board's .hwh beside it."""
+    """Compile the virtual board's bitstream, a shared library with a .hwh, unless it is cached."""
     verilator = shutil.which("verilator")
     if not verilator:
         raise DeviceError("device 'rtl' needs Verilator; install it with: apt install verilator")

@@ -37,7 +37,7 @@ DDR = np.dtype(
 
 
 def build_ddr(board: Board, base: int) -> Array:
-    """The port's state, for memory that starts at the physical address `base`."""
+    """Build the port's state, for memory that starts at the physical address `base`."""
     ddr = np.zeros(1, DDR)
     ddr["word_bytes"], ddr["base"] = board.core.word_bytes, base
     ddr["latency"] = board.memory_latency

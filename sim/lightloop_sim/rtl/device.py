@@ -16,7 +16,10 @@ from lightloop_sim.rtl.zynq import VirtualZynq
 
 
 class Rtl(OnDriftingBench, Driver):
-    """`optics` holds the bench's true values; by default the calibration is right."""
+    """The board's driver, on Verilated gateware and a modelled bench.
+
+    `optics` holds the bench's true values; by default the calibration is right.
+    """
 
     simulated = True
     timeout = 60.0  # a simulated second takes minutes

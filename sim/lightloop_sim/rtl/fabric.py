@@ -22,7 +22,7 @@ _BUSY = OFFSETS["busy"]
 
 
 class Fabric:
-    """Simulated time passes only in `run` and in register accesses.
+    """The simulated core, for which time passes only in `run` and in register accesses.
 
     `memory` starts at the physical address `base`. Tests inject faults through the records `ddr`
     and `converters`.

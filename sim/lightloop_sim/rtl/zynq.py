@@ -40,7 +40,7 @@ class Cached:
 
 
 class VirtualZynq(pynq.Device):  # type: ignore[misc]
-    """Its bitstreams are the libraries that `build` makes. Loading one powers up a new `fabric`."""
+    """A PYNQ device whose bitstreams come from `build`. Loading one starts a new `fabric`."""
 
     capabilities: ClassVar[dict[str, bool]] = {"REGISTER_RW": True}
 

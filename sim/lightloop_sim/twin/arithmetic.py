@@ -46,7 +46,7 @@ def _round_shift(value: Any, shift: Any) -> Any:
 
 @inlined
 def _round_sum(total: Any, shift: Any) -> Any:
-    """The same for any sum: only the last of the bits that are shifted out matters."""
+    """Round and shift any 32-bit sum without overflow, by the last bit that is shifted out."""
     last = min(shift, 1)
     return _round_shift(np.right_shift(total, np.int32((shift - last) & 31)), last)
 
@@ -88,7 +88,7 @@ def gate(
 
 @kernel
 def phases(c: LoopConstants, drive: Array, states: Array, start: int, out: Array) -> None:
-    """The phase of the nodes from `start` on: drive, bias, and the states one delay earlier."""
+    """Add drive, bias and delayed feedback, for the phase of each node from `start` on."""
     unfed = min(max(c.delay - start, 0), len(out)) if c.delay else len(out)
     u = drive[start:]
     for i in range(unfed):
@@ -135,7 +135,7 @@ def decode(c: LoopConstants, samples: Array, out: Array) -> None:
 
 @kernel
 def look_up(c: LoopConstants, drive: Array, states: Array, table: Array, out: Array) -> None:
-    """The estimate of g; or, when `out` is `states`, the emulated loop."""
+    """Look up each node's phase in a table: to estimate g or, if `out` is `states`, to emulate."""
     block = min(c.delay, BLOCK) if out.ctypes.data == states.ctypes.data else BLOCK
     scratch = np.empty(block, np.int16)
     for row in range(len(out)):

@@ -7,7 +7,10 @@ _UINT8, _INT8, _INT32 = 2, 3, 6
 
 
 def product_graph(turn_a: bool, turn_b: bool, signed: bool) -> bytes:
-    """sums = (a - 128) @ b, with b also less 128 unless it is `signed`. Either may be turned."""
+    """Encode the model sums = (a - 128) @ b, with b also less 128 unless it is `signed`.
+
+    `turn_a` and `turn_b` transpose the operands first.
+    """
     b_type, parts = _INT8 if signed else _UINT8, []
     for name, kind, turn in (("a", _UINT8, turn_a), ("b", b_type, turn_b)):
         node = _message(f1=name, f2=f"{name}2", f4="Transpose" if turn else "Identity")

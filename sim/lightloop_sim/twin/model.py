@@ -22,7 +22,10 @@ from lightloop_sim.twin.schedule import Share, run_in_order
 
 
 class Model(OnDriftingBench, SoftwareDevice):
-    """`optics` holds the bench's true values; by default the calibration is right."""
+    """The core's integer arithmetic in software, with a modelled bench.
+
+    `optics` holds the bench's true values; by default the calibration is right.
+    """
 
     def __init__(
         self, board: Board, calibration: Calibration, *, optics: Truth | None = None

@@ -15,7 +15,10 @@ _CACHED_SUMS = 1 << 19  # results per product, so that they are requantised whil
 
 
 def share_out(op: Multiply, bits: int, threads: int) -> list[Share]:
-    """Shares follow `a`'s rows in memory, so in training each thread keeps to its own images."""
+    """Divide a product among the threads.
+
+    Shares follow `a`'s rows in memory, so in training each thread keeps to its own images.
+    """
     plain_sums = op.bits == SUM_BITS and not op.shift and op.gate is None
     if threads > 1 and plain_sums and is_transposed(op.a) and op.a.shape[1] == len(op.b):
         return _share_terms(op, bits, threads)

@@ -25,7 +25,10 @@ def product(a: Array, b: Array, extra: tuple[int, int] = (0, 0), constant: int =
 
 
 def byte_product(a: Array, b: Array, extra: tuple[int, int], constant: int, signed: bool) -> Array:
-    """The fast kernels take an unsigned `a`, so it is offset by 128, as is `b` unless `signed`."""
+    """Multiply int8 matrices in ONNX Runtime.
+
+    Its fast kernels take an unsigned `a`, so that is offset by 128, as is `b` unless `signed`.
+    """
     turn_a, turn_b = is_transposed(a), is_transposed(b)
     if turn_a:
         a, extra = a.T, (extra[1], extra[0])
@@ -40,7 +43,7 @@ def byte_product(a: Array, b: Array, extra: tuple[int, int], constant: int, sign
 
 
 def multiply_bare(threads: int) -> int:
-    """Large products with nothing around them, on each thread. Returns their MACs."""
+    """Run large products on each thread, with no other work. Returns their MACs."""
     session, (m, k, n), repeats = _session(False, False, True), (2048, 640, 640), 8
     operands = {"a": np.ones((m, k), np.uint8), "b": np.ones((k, n), np.int8)}
     in_parallel(lambda _: session.run(None, operands)[0].size, range(repeats * threads))
@@ -49,7 +52,7 @@ def multiply_bare(threads: int) -> int:
 
 @cache
 def signed_kernel_is_exact() -> bool:
-    """On x86 without VNNI, the unsigned-by-signed kernel saturates pairs of products."""
+    """Test the unsigned-by-signed kernel, which saturates on x86 without VNNI."""
     probe = np.full((64, 64), 127, np.int8)
     return bool((byte_product(probe, probe, (0, 0), 0, signed=True) == 64 * 127**2).all())
 

@@ -22,7 +22,7 @@ class Share(NamedTuple):
 
 
 def run_in_order(operations: Iterable[Sequence[Share]]) -> None:
-    """Share number n of every operation goes to thread n."""
+    """Run share n of every operation on thread n, and join the threads at each conflict."""
     queues: dict[int, list[Share]] = defaultdict(list)
     queued: dict[int, list[tuple[int, Array, bool]]] = defaultdict(list)  # by the memory's owner
     for shares in operations:

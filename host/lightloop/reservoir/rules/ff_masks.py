@@ -89,7 +89,7 @@ def _forward(layers: Layers, inputs: Array, labels: Array | None, part: Part) ->
 
 
 def _contrast(layers: Layers, layer: int, part: Part) -> Operations:
-    """Add this layer's dM, for the slopes that are on the diagonal."""
+    """Add this layer's mask gradient dM, for the loss's slopes that are on the diagonal."""
     yield from layers.g(layer, "g0", part)
     yield from _scaled(layers, layer, part, "delta", layers.bits - 1, layers.signal("g0", layer))
     states = layers.network.steps_in(layer) * layers.network.nodes

@@ -6,7 +6,10 @@ from lightloop.reservoir.network import Network
 
 
 class Rule:
-    """Declares its matrices, and gives the operations that sum their gradients. It has no state."""
+    """A learning rule, which declares its matrices and the operations that sum their gradients.
+
+    It has no state.
+    """
 
     #: Whether `backward` carries the output error to the masks. It must do the first layer last.
     feeds_back = False
