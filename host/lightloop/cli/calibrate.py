@@ -26,9 +26,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> Report:
-    out: Path = arguments.out
-    if out.suffix != ".json":
-        out = out / DEFAULT_RECORD
+    out: Path = arguments.out if arguments.out.suffix == ".json" else arguments.out / DEFAULT_RECORD
     choices, picture = LoopSettings.checked(given_settings(arguments)), out.with_suffix(".png")
     earlier = read_record(out) if out.exists() else None  # nothing but a record is replaced
     if picture.exists() and not earlier:
@@ -48,7 +46,10 @@ def run(arguments: argparse.Namespace) -> Report:
 
 
 def _extinction_db(record: Record, dark: float) -> float:
-    """From the light alone, a modulator's floor cannot be told from the ADC's offset."""
+    """Work out the modulator's extinction ratio, given the ADC's reading in the dark.
+
+    From the light alone, the modulator's floor cannot be told from the ADC's offset.
+    """
     bench = record.calibration
     middle, swing = abs(bench.adc_offset - dark), abs(bench.adc_gain)
     if record.adc_coupling or not swing * 0.98 < middle <= 2:

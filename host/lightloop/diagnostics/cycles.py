@@ -47,12 +47,11 @@ class CycleCounter(Device):
         start, ends = 0.0, {True: 0.0, False: 0.0}  # by whether the engine is the matrix's
         latest: dict[bool, Operation] = {}
         for op in operations:
-            engine, fields = (
-                isinstance(op, Multiply),
-                lower(op, self.board, self.calibration).fields,
-            )
-            waits = (not engine) in latest and _conflict(op, latest[not engine])
+            engine = isinstance(op, Multiply)
+            other = latest.get(not engine)
+            waits = other is not None and (_overwrites(op, other) or _overwrites(other, op))
             start = max(start, ends[engine], ends[not engine] * waits)
+            fields = lower(op, self.board, self.calibration).fields
             if isinstance(op, Multiply):
                 cycles = _product_cycles(op, fields, self.board)
             else:
@@ -61,15 +60,15 @@ class CycleCounter(Device):
         self.usage.update(cycles=round(max(ends.values())), dispatched=len(operations))
 
 
-def _conflict(one: Operation, other: Operation) -> bool:
-    pairs = [
-        (a.out, array) for a, b in ((one, other), (other, one)) for array in (*b.inputs, b.out)
-    ]
-    return any(np.may_share_memory(*pair) for pair in pairs)
+def _overwrites(one: Operation, other: Operation) -> bool:
+    return any(np.may_share_memory(one.out, array) for array in (*other.inputs, other.out))
 
 
 def _product_cycles(op: Multiply, fields: Mapping[str, int], board: Board) -> float:
-    """Loading, multiplying and storing overlap, so a block takes as long as the slowest."""
+    """Estimate the matrix engine's cycles for one product.
+
+    Loading, multiplying and storing overlap, so a block takes as long as the slowest of them.
+    """
     core, pitch = board.core, element_bytes(board.core.operand_bits)
 
     def fetch(name: str, span: int, terms: int) -> float:
@@ -109,7 +108,10 @@ def _loop_cycles(op: Stream | Estimate, fields: Mapping[str, int], board: Board)
 
 
 def _transfer(rows: int, length: int, stride: int, board: Board, gap: int = 0) -> float:
-    """A word a clock, unless bursts are so short that too few are in flight to hide the latency."""
+    """Estimate the cycles to move `rows` rows of `length` bytes to or from memory.
+
+    It is a word a clock, unless bursts are so short that too few are in flight to hide the latency.
+    """
     size = board.core.word_bytes
     words = max((length + size - math.gcd(stride, size)) / size, math.ceil(length / size))
     bursts = math.ceil(words / BURST_BEATS)
@@ -117,5 +119,5 @@ def _transfer(rows: int, length: int, stride: int, board: Board, gap: int = 0) -
 
 
 def _pieces(total: int, size: int) -> list[tuple[int, int]]:
-    """The sizes that `total` is cut into, each with its count."""
+    """Cut `total` into pieces of at most `size`. Returns each size with its count."""
     return [piece for piece in ((size, total // size), (total % size, 1)) if all(piece)]

@@ -34,7 +34,10 @@ _SCALE_SAMPLES = 256
 def train_stack(
     run: Run[ForwardSettings], stack: Cascade, grids: Array, labels: Array, progress: bool
 ) -> Iterator[Epoch]:
-    """Each layer's epochs that the run's history lacks, and then one for the readout."""
+    """Train the layers in turn, from where the run's history ends; then fit the readout.
+
+    Yields each layer's epochs, and a last one for the readout.
+    """
     if "readout" in run.fixed:
         return
     s, classes = run.settings, len(run.classes)
@@ -77,7 +80,10 @@ def train_layer(
     progress: bool = False,
     title: str = "",
 ) -> Iterator[Epoch]:
-    """Without labels, each sample is a positive map and the negative one that follows it."""
+    """Train one layer on its local loss, and yield its epochs.
+
+    Without labels, each sample is a positive map and the negative one that follows it.
+    """
 
     def step(update: Update) -> Figures:
         chosen = update.samples
@@ -92,9 +98,7 @@ def train_layer(
         rows = chosen if labels is not None else (2 * chosen[:, None] + [0, 1]).reshape(-1)
         batch = maps[rows]
         if s.shift:
-            batch = shifted(batch.transpose(0, 2, 3, 1), s.shift, update.random).transpose(
-                0, 3, 1, 2
-            )
+            batch = np.moveaxis(shifted(np.moveaxis(batch, 1, 3), s.shift, update.random), 3, 1)
         weights = {name: parameter.weights for name, parameter in parameters.items()}
         figures, gradients = layer.gradients(weights, batch, judge)
         c = Coefficients.at(update.number, update.rate, s.decay, 1 / len(chosen))
@@ -106,7 +110,7 @@ def train_layer(
 
 
 def _embedded(stack: Cascade, grids: Array, labels: Array | None = None) -> Array:
-    """In parts, since scaling works in float64."""
+    """Embed labels in all the grids, a part at a time, since scaling works in float64."""
     maps = np.empty((len(grids), *stack.embedded(grids[:1]).shape[1:]), np.float32)
     for part in split(len(grids), PART):
         maps[part] = stack.embedded(grids[part], None if labels is None else labels[part])

@@ -30,13 +30,8 @@ def compare(network: Network, device: Device, batch: int, seconds: float) -> Job
     trainer = Trainer(network, initial_parameters(network), device, batch)
     scale = largest(device.board.core.operand_bits) / network.input_range
     operands = device.quantise(inputs[:batch], scale)
-    peer = partial(
-        TorchStep,
-        network,
-        trainer.parameters,
-        snr_db=device.calibration.snr_db,
-        threads=threads_of(device),
-    )
+    snr_db, threads = device.calibration.snr_db, threads_of(device)
+    peer = partial(TorchStep, network, trainer.parameters, snr_db=snr_db, threads=threads)
 
     def training() -> dict[str, Entrant]:
         ours = Entrant(lambda: trainer.train(operands, labels, next(steps), _RATE, _DECAY), batch)
@@ -69,7 +64,7 @@ def threads_of(device: Device) -> int:
 
 
 def training_macs(network: Network) -> int:
-    """The multiply-accumulates that one image takes in a training step under aDFA."""
+    """Count the multiply-accumulates that one image takes in a training step under aDFA."""
     # A matrix takes one product forward or to feed back, and one more if it learns.
     uses = [*network.masks(), *network.readouts(), *network.feedbacks(learn=False)]
     uses += [each for each in matrices_of(network) if each.learns]

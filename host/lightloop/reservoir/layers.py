@@ -30,7 +30,7 @@ Operations = Iterator[Operation]
 
 
 class Part(NamedTuple):
-    """Those images of a batch that are on the device. `step` and `first` key the modelled noise."""
+    """The images of a batch that are on the device at once. `step` and `first` key the noise."""
 
     images: int
     step: int
@@ -46,7 +46,10 @@ class Layout(NamedTuple):
 
 
 class Layers:
-    """Laid out for batches of up to `batch` images, of which `part` fit the memory at once."""
+    """A network's layers on a device, with buffers for batches of up to `batch` images.
+
+    `part` of those images fit the device's memory at once.
+    """
 
     def __init__(
         self,
@@ -103,7 +106,7 @@ class Layers:
         """Run the `earlier` operations and then the readouts, all in one list."""
         scores, readouts = self.arrays["scores"], self.readouts
         products = [
-            Multiply(self._states(n)[some, span], readouts[n].operands[:, span].T, scores[i, some])
+            Multiply(self.states(n)[some, span], readouts[n].operands[:, span].T, scores[i, some])
             for some in self._slices(part.images)
             for i, (n, span) in enumerate(self._spans)
         ]
@@ -117,12 +120,12 @@ class Layers:
         return self._stream(layer, out, slice(0, part.images), part, for_g=True)
 
     def readout_gradients(self, part: Part) -> Operations:
-        """The errors times the states, for each readout and each feedback matrix that learns."""
+        """Multiply errors by states, for the gradients of readouts and learned feedback."""
         errors = self.arrays["errors"][: part.images]
         for each in self.weights.values():
             if each.matrix.learns and each.matrix.role is not Role.MASK:
                 each.gradient_unit = 1 / (self.one * each.input_unit)
-                states = self._states(each.matrix.layer)[: part.images]
+                states = self.states(each.matrix.layer)[: part.images]
                 yield Multiply(errors.T, states, each.sums, accumulate=part.first > 0)
 
     def feed_back(self, layer: int, part: Part, gate: str | None) -> Operations:
@@ -137,16 +140,22 @@ class Layers:
     def mask_gradient(
         self, layer: int, part: Part, unit: float, source: str = "states"
     ) -> Multiply:
-        """The mask's inputs times the signal "delta", whose operand 1 stands for `unit`."""
+        """Multiply the mask's inputs by the signal "delta", for the mask's gradient.
+
+        An operand of 1 in "delta" stands for `unit`.
+        """
         mask, below = self.masks[layer], self._below(layer, slice(0, part.images), source)
         mask.gradient_unit = unit / mask.input_unit
         delta = self.signal("delta", layer)[: part.images].reshape(-1, self.network.nodes)
         return Multiply(below.T, delta, mask.sums, bias=True, accumulate=part.first > 0)
 
     def signal(self, name: str, layer: int) -> Array:
-        """As much of a buffer as this layer needs, with a row for each image."""
+        """View as much of a buffer as this layer needs, with a row for each image."""
         size = self.arrays[f"states{layer}"].size
         return self.arrays[name].reshape(-1)[:size].reshape(self.part, -1)
+
+    def states(self, layer: int) -> Array:
+        return self.signal(f"states{layer}", layer)
 
     def _stream(self, layer: int, out: str, images: slice, part: Part, for_g: bool) -> Operations:
         net, passage = self.network, self._passage(layer, for_g)
@@ -157,22 +166,17 @@ class Layers:
         if for_g and net.g == "estimated":
             table = self.arrays.get("table", passage.cosine)
             return passage.estimate(drive, states, result, net.group, table)
-        key = (
-            noise_key(net.seed, part.step, layer, for_g) + (part.first + images.start) // net.group
-        )
-        return passage.stream(drive, result, net.group, key)
+        key, first = noise_key(net.seed, part.step, layer, for_g), part.first + images.start
+        return passage.stream(drive, result, net.group, key + first // net.group)
 
     def _passage(self, layer: int, for_g: bool = False) -> Passage:
         loop, phase = self.network.optics_of(layer)
         return Passage(loop, phase + for_g * self.network.g_turn, self.arrays["cosine"], layer)
 
     def _below(self, layer: int, images: slice, source: str) -> Array:
-        """What a layer's mask multiplies, with a row for each of its steps."""
+        """Return the inputs of a layer's mask, with a row for each of its steps."""
         signal = self.arrays[f"{source}{layer - 1}" if layer else "inputs"]
         return signal[images].reshape(-1, self.network.fan_in(layer))
-
-    def _states(self, layer: int) -> Array:
-        return self.signal(f"states{layer}", layer)
 
     def _slices(self, images: int) -> list[slice]:
         """Cut the images up, so that one slice is being masked while another is in the loop."""
@@ -202,7 +206,7 @@ class Layers:
         return buffers | {name: buffers[f"states{layer}"] for name, layer in signals.items()}
 
     def _largest_part(self, batch: int) -> int:
-        """The most images, in whole groups, that fit the device's memory at once."""
+        """Find the most images, in whole groups, that fit the device's memory at once."""
         fixed, with_one = (self.device.bytes_for(self._buffers(images)) for images in (0, 1))
         room, group = (self.device.capacity - fixed) // (with_one - fixed), self.network.group
         if room < min(batch, group):
@@ -215,5 +219,5 @@ class Layers:
 
 
 def longest_batch(network: Network, device: Device) -> int:
-    """The most images, in whole groups, whose gradients one accumulator can sum."""
+    """Find the most images, in whole groups, whose gradients one accumulator can sum."""
     return device.board.core.max_terms // network.steps // network.group * network.group

@@ -1,7 +1,7 @@
 """Backpropagation through time in the nominal, noiseless loop. It only judges aDFA."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
@@ -18,22 +18,23 @@ def mask_gradients(
     labels: Array,
     whitening: Array | None = None,
 ) -> dict[str, Array]:
-    """The summed cross-entropy's gradients, for the inputs and whitening that a `Trainer` takes."""
+    """Return the exact gradient of the summed cross-entropy in each mask.
+
+    The operands and the whitening are those that a `Trainer` takes.
+    """
     inputs = operands * np.float32(network.input_range / largest(network.loop.state_bits))
     inputs = inputs if whitening is None else inputs @ whitening
     totals = {mask.name: np.zeros_like(weights[mask.name]) for mask in network.masks()}
     for group in split(len(inputs), network.group):
-        _add_group(network, weights, inputs[group], labels[group], totals)
+        for name, gradient in _backpropagate(network, weights, inputs[group], labels[group]):
+            totals[name] += gradient
     return totals
 
 
-def _add_group(
-    net: Network,
-    weights: Mapping[str, Array],
-    inputs: Array,
-    labels: Array,
-    totals: dict[str, Array],
-) -> None:
+def _backpropagate(
+    net: Network, weights: Mapping[str, Array], inputs: Array, labels: Array
+) -> Iterator[tuple[str, Array]]:
+    """Yield each mask's name and its gradient, for one group of images."""
     images, signal = len(inputs), inputs
     belows, slopes, readouts, scores = [], [], {}, np.zeros((len(inputs), net.classes))
     masks, read = [mask.name for mask in net.masks()], {each.layer: each for each in net.readouts()}
@@ -55,12 +56,12 @@ def _add_group(
         if layer in readouts:
             by_state += (errors @ readouts[layer]).ravel()
         by_drive = _circulate_back(net, layer, by_state, slopes[layer]).reshape(-1, net.nodes)
-        totals[masks[layer]] += belows[layer].T @ by_drive
+        yield masks[layer], belows[layer].T @ by_drive
         by_state = (by_drive @ weights[masks[layer]][:-1].T).ravel()
 
 
 def _circulate(net: Network, layer: int, drive: Array) -> tuple[Array, Array]:
-    """A group's states, and the slope of the cosine at each."""
+    """Run a group through the loop. Returns its states, and the cosine's slope at each."""
     loop, phase = net.optics_of(layer)
     phases, states = drive + phase, np.zeros(loop.delay + len(drive), drive.dtype)
     for trip in split(len(drive), loop.delay):
@@ -70,7 +71,7 @@ def _circulate(net: Network, layer: int, drive: Array) -> tuple[Array, Array]:
 
 
 def _circulate_back(net: Network, layer: int, by_state: Array, slope: Array) -> Array:
-    """The loss's derivative by each drive, from that by each state outside the loop."""
+    """Backpropagate through the loop, from the gradient in the states to that in the drives."""
     loop, _ = net.optics_of(layer)
     by_drive = np.zeros(len(slope) + loop.delay, slope.dtype)
     for trip in reversed(split(len(slope), loop.delay)):

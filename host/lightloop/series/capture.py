@@ -51,7 +51,10 @@ class Groups(NamedTuple):
         return self._replace(keep=keep, stop=stop)
 
     def steps(self, chosen: slice | Array, length: int) -> tuple[Array, Array]:
-        """A row of steps for each chosen group, with -1 for padding; and which of them count."""
+        """Return a row of step numbers for each chosen group, and a mask of those that count.
+
+        Padding has the number -1.
+        """
         origin, start, keep, stop = (column[chosen, None] for column in self)
         steps = start + np.arange(length)
         real = (origin <= steps) & (steps < stop)
@@ -59,7 +62,7 @@ class Groups(NamedTuple):
 
 
 class Capture:
-    """The masks on a device, with drives and states at the converters' full width.
+    """Streams series through the masks, with drives and states at the converters' full width.
 
     The matrix engine's operands are too narrow for such states, so readouts run on the host.
     """
@@ -72,7 +75,9 @@ class Capture:
         device: Device,
     ) -> None:
         self._settings, self._device = settings, device
-        self._loop = settings.loop_at(WIDE_BITS)
+        loop = settings.loop_at(WIDE_BITS)
+        #: The feature that stands for a state of 1.
+        self.unit = loop.state_unit
         bits, nodes = device.board.core.operand_bits, settings.nodes
         state_range = largest(bits) / settings.loop_at(bits).state_unit
         self._full_scales = [input_range, *[state_range * self.unit] * (settings.layers - 1)]
@@ -83,7 +88,7 @@ class Capture:
         words = max(mask.words for mask in self._masks)
         self._room = max(_STATES // max(nodes, words), 2 * (settings.group + settings.replay))
         buffers = {
-            "cosine": table_buffer(self._loop),
+            "cosine": table_buffer(loop),
             **{f"mask{i}": Buffer((m.words, nodes), bits) for i, m in enumerate(self._masks)},
             "inputs": Buffer((self._room * words,), bits),
             "states": Buffer((self._room, nodes), WIDE_BITS),
@@ -98,16 +103,11 @@ class Capture:
         self._arrays = arrays = device.allocate(buffers)
         for layer, mask in enumerate(self._masks):
             device.write(arrays[f"mask{layer}"], mask.operands(device))
-        write_table(device, arrays["cosine"], self._loop)
-        self._passage = Passage(self._loop, settings.phase, arrays["cosine"])
-
-    @property
-    def unit(self) -> float:
-        """The feature that stands for a state of 1."""
-        return self._loop.state_unit
+        write_table(device, arrays["cosine"], loop)
+        self._passage = Passage(loop, settings.phase, arrays["cosine"])
 
     def blocks(self, inputs: Sequences, span: slice, *, fitting: bool, first: int = 0) -> Blocks:
-        """Every layer's states at the steps in `span`, for standardised inputs.
+        """Yield every layer's states at the steps in `span`, for standardised inputs.
 
         `fitting`, and `first`, the number of the first group, key the modelled noise.
         """
@@ -160,7 +160,7 @@ class _Mask:
         return device.quantise(self._weights + self._offsets[:, None], 1)
 
     def inputs(self, values: Array, device: Device) -> Array:
-        """The operands for values whose full scale is 1."""
+        """Quantise values whose full scale is 1, as several dithered operands each."""
         levels = np.full((len(values), len(self._copies)), self._one, np.float32)
         levels[:, :-1] *= values.clip(-1, 1)
         return device.quantise(np.repeat(levels, self._copies, axis=1) + self._offsets, 1)

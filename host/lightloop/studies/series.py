@@ -15,8 +15,6 @@ from lightloop.series.estimator import SeriesReservoir
 from lightloop.studies import Request, Result
 
 Keywords = dict[str, Any]
-#: The figure of each seed, by column.
-Row = dict[str, list[float]]
 
 BENCHES: dict[str, Keywords] = {
     "ideal": {"device": "ideal"},
@@ -47,11 +45,14 @@ def reproduce(request: Request) -> Result:
             values[name] = row(partial(load_benchmark, name), BENCHES, preset=name)
     groups = ([name for name in values if name != _TRAINED], {_TRAINED} & set(values))
     tables = [_table({name: values[name] for name in group}) for group in groups if group]
-    return Result(values, "\n\n".join(["Modelled: the mean over seeds, and the range.", *tables]))
+    return Result(values, "Modelled: the mean over seeds, and the range.", *tables)
 
 
 def hidden_product(seed: int) -> Dataset:
-    """Whether two hidden mixtures of 16 channels have the same sign. No linear filter can tell."""
+    """Generate a task that no linear filter solves.
+
+    The label says whether two hidden mixtures of 16 channels have the same sign.
+    """
     random = np.random.default_rng(seed)
     x = random.normal(size=(15_000, 16))
     y = (x @ random.normal(size=(16, 2))).prod(axis=1) > 0
@@ -65,8 +66,8 @@ def _row(
     columns: dict[str, Keywords],
     **shared: Any,
 ) -> dict[str, Any]:
-    """A seed draws both the series and the masks."""
-    figures: Row = {name: [] for name in (*columns, "linear baseline")}
+    """Score each column's settings on one task. A seed draws both the series and the masks."""
+    figures: dict[str, list[float]] = {name: [] for name in (*columns, "linear baseline")}
     for seed in seeds:
         x, y, x_test, y_test = (array[:limit] for array in make(seed))
         for name, keywords in columns.items():

@@ -38,7 +38,7 @@ class Moments:
             self.count += len(rows)
 
     def solutions(self, strengths: Sequence[float] | Array) -> Array:
-        """For each strength, the W and b that minimise |x W + b - y|^2 + strength |W|^2.
+        """Solve for the W and b that minimise |x W + b - y|^2 + strength |W|^2, at each strength.
 
         The shape is (strengths, features + 1, outputs), with b as the last row. A strength that
         would be lost in the sums' own rounding is raised to just above it.
@@ -81,13 +81,9 @@ class Candidates:
         self.solutions, self._side_by_side = solutions, np.hstack(list(solutions))
         self._squares, self._count = np.zeros(len(solutions)), 0
 
-    def outputs(self, x: Array) -> Array:
-        """Every solution's outputs, with the shape (samples, strengths, outputs)."""
-        return linear(x, self._side_by_side).reshape(len(x), len(self.solutions), -1)
-
     def judge(self, x: Array, y: Array) -> Array:
-        """Add the squared errors on these samples. Returns the `outputs`."""
-        outputs = self.outputs(x)
+        """Add these samples' squared errors. Returns outputs as (samples, strengths, outputs)."""
+        outputs = linear(x, self._side_by_side).reshape(len(x), len(self.solutions), -1)
         self._squares += np.square(outputs - y[:, None]).mean(axis=2).sum(axis=0)
         self._count += len(x)
         return outputs
@@ -98,7 +94,7 @@ class Candidates:
         return self._squares / max(self._count, 1)
 
     def best(self) -> int:
-        """The solution with the least error, which is a steadier guide than accuracy."""
+        """Return the index of the least squared error, which is a steadier guide than accuracy."""
         return int(self._squares.argmin())
 
 
