@@ -5,14 +5,16 @@ INSTALL := $(BIN)/pip install --quiet --constraint requirements.lock --editable
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 APT := $(SUDO) apt-get update -qq && $(SUDO) apt-get install -qq --yes --no-install-recommends
 
-# The programs that the tests run, each with its Debian package.
-PROGRAMS := verilator:verilator iverilog:iverilog tclsh:tcl ssh:openssh-client sshd:openssh-server \
-    qemu-x86_64:qemu-user
-missing = $(foreach pair,$(PROGRAMS),$(if \
-    $(shell PATH="$$PATH:/usr/sbin" command -v $(word 1,$(subst :, ,$(pair)))),,$(word 2,$(subst :, ,$(pair)))))
+absent = $(if $(shell PATH="$$PATH:/usr/sbin" command -v $(1)),,$(2))
 
-# The tests start their own sshd on loopback, so one that was installed for them must not listen.
-STOP_SSHD := [ ! -d /run/systemd/system ] || $(SUDO) systemctl disable --now ssh.socket ssh.service
+# The programs that the tests run, each with its Debian package.
+MISSING := $(call absent,verilator,verilator) $(call absent,iverilog,iverilog) \
+    $(call absent,tclsh,tcl) $(call absent,ssh,openssh-client) $(call absent,qemu-x86_64,qemu-user)
+
+# Installing the SSH server would start a service, so host/tests/sshd.py runs it from this folder.
+SSHD := .venv/sshd
+FETCH := apt-get -qq -o Debug::NoLocking=true -o APT::Sandbox::User=root \
+    -o Dir::State::Lists="$(CURDIR)/$(SSHD)/apt/lists" -o Dir::Cache="$(CURDIR)/$(SSHD)/apt"
 
 .PHONY: train test test-slow lint programs lock
 
@@ -31,9 +33,18 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
-programs:
-	$(if $(strip $(missing)),$(APT) $(missing))
-	$(if $(filter openssh-server,$(missing)),$(STOP_SSHD))
+programs: $(call absent,sshd,$(SSHD)/unpacked)
+	$(if $(strip $(MISSING)),$(APT) $(MISSING))
+
+# apt fetches the server with whichever of its libraries this machine lacks, and installs nothing.
+$(SSHD)/unpacked:
+	rm -rf $(SSHD)
+	mkdir -p $(SSHD)/apt/lists/partial $(SSHD)/apt/archives/partial
+	$(FETCH) update
+	$(FETCH) install --download-only --reinstall --no-install-recommends openssh-server libnss-wrapper
+	for package in $(SSHD)/apt/archives/*.deb; do dpkg --extract $$package $(SSHD) || exit; done
+	rm -r $(SSHD)/apt
+	touch $@
 
 lock:
 	uv pip compile pyproject.toml --extra dev --universal --python-version 3.10 --quiet \

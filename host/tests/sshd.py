@@ -15,6 +15,7 @@ from types import SimpleNamespace
 import pytest
 
 _INHERITED = ("NUMBA_", "OPENBLAS_", "PYTHON")
+_UNPACKED = Path(__file__).resolve().parents[2] / ".venv/sshd"  # by `make programs`
 
 
 def wait_for(condition, what, seconds=120):
@@ -29,13 +30,40 @@ def free_port():
         return probe.getsockname()[1]
 
 
+def _server(folder):
+    """The command that starts sshd, and its environment."""
+    if not os.geteuid():
+        Path("/run/sshd").mkdir(0o755, exist_ok=True)  # root's sshd confines its children there
+    if not (_UNPACKED / "unpacked").exists():
+        installed = shutil.which("sshd", path=f"{os.environ['PATH']}:/usr/sbin")
+        assert installed, "run: make programs"
+        return [installed], None
+    command = [_UNPACKED / "usr/sbin/sshd"]
+    for part in ("session", "auth"):  # OpenSSH 9.8 and 10 moved these out of sshd
+        if (program := _UNPACKED / f"usr/lib/openssh/sshd-{part}").exists():
+            command += ["-o", f'Sshd{part}Path "{program}"']
+    # Root's sshd needs a user called sshd. nss_wrapper lends it one, and the system gets none.
+    me = pwd.getpwuid(os.geteuid())
+    accounts = {
+        "passwd": f"{me.pw_name}:*:{me.pw_uid}:{me.pw_gid}::{folder}:/bin/bash\n"
+        "sshd:*:65534:65534::/run/sshd:/bin/false\n",
+        "group": f"{me.pw_name}:*:{me.pw_gid}:\n",
+        "shadow": f"{me.pw_name}:*:::::::\n",
+    }
+    for name, lines in accounts.items():
+        (folder / name).write_text(lines)
+    return command, {
+        "LD_LIBRARY_PATH": ":".join(map(str, _UNPACKED.glob("**/lib/*-linux-*"))),
+        "LD_PRELOAD": "libnss_wrapper.so",
+        **{f"NSS_WRAPPER_{name.upper()}": str(folder / name) for name in accounts},
+    }
+
+
 @contextmanager
 def running_sshd(folder):
     """Gives its `url`, and the `folder` that is its home and whose `bin` starts its PATH."""
-    sshd = shutil.which("sshd", path=f"{os.environ['PATH']}:/usr/sbin")
-    assert sshd and shutil.which("ssh"), "run: apt install openssh-server openssh-client"
-    if not os.geteuid():
-        Path("/run/sshd").mkdir(0o755, exist_ok=True)  # root's sshd confines its children there
+    assert shutil.which("ssh"), "run: make programs"
+    command, libraries = _server(folder)
     for key in ("host", "user"):
         subprocess.run(["ssh-keygen", "-qt", "ed25519", "-N", "", "-f", folder / key], check=True)
     port = free_port()
@@ -60,8 +88,9 @@ def running_sshd(folder):
     )
     log = folder / "sshd.log"
     log.touch()
+    command += ["-D", "-f", folder / "sshd_config", "-E", log]
     with (
-        subprocess.Popen([sshd, "-D", "-f", folder / "sshd_config", "-E", log]) as server,
+        subprocess.Popen(command, env=libraries) as server,
         pytest.MonkeyPatch.context() as patch,
     ):
         try:
