@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 from matplotlib.image import imread
 
+import lightloop as ll
 from lightloop.calibration.optics_file import read_optics
 from lightloop.calibration.record import Record, read_record, write_record
 from lightloop.calibration.session import Session
@@ -86,6 +87,19 @@ def test_a_faulty_bench_leaves_no_record(lightloop):
     assert "no converters" in lightloop("calibrate --device ideal")[0]["error"]
     assert "dark" in lightloop("calibrate --optics bench.toml")[0]["error"]
     assert "dark" in lightloop(f"{TRAIN} --optics bench.toml --out run")[0]["error"]
+    assert [path.name for path in Path().iterdir()] == ["bench.toml"]
+
+
+@pytest.mark.parametrize(
+    ("optics", "cause"),
+    [({"bandwidth": 0.008}, "bandwidth is too low"), ({"delay": 70_000}, "delay is too long")],
+)
+def test_a_bench_beyond_the_limits_is_neither_recorded_nor_trained_on(lightloop, optics, cause):
+    Path("bench.toml").write_text("".join(f"{key} = {v}\n" for key, v in optics.items()))
+    assert cause in lightloop("calibrate --optics bench.toml")[0]["error"]
+    data = ll.load("mnist-sample", 64)
+    with pytest.raises(ll.DeviceError, match=cause):
+        ll.DeepReservoir(optics=optics).fit(data.x_train, data.y_train, out="run")
     assert [path.name for path in Path().iterdir()] == ["bench.toml"]
 
 

@@ -94,6 +94,9 @@ def test_random_benches_through_the_gateware(seed):
         ("rfsoc4x2", {"dac_coupling": 39, "adc_coupling": 39, "adc_gain": 0.4}),
         ("pynq-z2", {"latency": 5, "delay": 16, "feedback_gain": 0.95, "v_pi": 0.1}),
         ("red-pitaya", {"latency": 20_000, "delay": 30_000}),
+        ("pynq-z2", {"delay": 10, "bandwidth": 0.02}),
+        ("pynq-z2", {"dac_coupling": 30, "adc_coupling": 30, "adc_gain": 0.4}),
+        ("pynq-z2", {"v_pi": 0.01}),
     ],
 )
 def test_the_ends_of_the_ranges(board, changes):
@@ -121,6 +124,13 @@ def test_probes_keep_to_the_drive_limit_and_allow_for_the_safe_level():
     assert device.calibration.drive_limit == 0.4
 
 
+def test_a_tight_drive_limit_gives_the_right_v_pi_or_is_named():
+    optics = {"feedback_gain": 0.3, "v_pi": 0.5, "bias": math.pi / 2}
+    assert calibrated(optics, drive_limit=0.3).calibration.v_pi == pytest.approx(0.5, rel=0.02)
+    with pytest.raises(DeviceError, match=r"too weak: within its limit of 0\.05"):
+        calibrated(optics, drive_limit=0.05)
+
+
 @pytest.mark.parametrize(
     ("optics", "named"),
     [
@@ -135,7 +145,16 @@ def test_probes_keep_to_the_drive_limit_and_allow_for_the_safe_level():
         ({"feedback_gain": 1.2}, "oscillating.*about 1.[12]"),
         ({"feedback_gain": 6}, "oscillating"),
         ({"v_pi": 1.5}, "drive is too weak"),
-        ({"delay": 5}, "not that of a modulator in a steady loop"),
+        ({"delay": 5}, "delay is too short"),
+        ({"delay": 1, "feedback_gain": 0.1}, "delay is too short"),
+        ({"delay": 33_000, "feedback_gain": 0.3}, "delay is too long: roughly 3[3-7],000"),
+        ({"delay": 10**6, "feedback_gain": 0.1}, "delay is too long: roughly 1,00[0-4],000"),
+        ({"latency": 60_000}, "latency is too long: roughly 6[0-4],000"),
+        ({"bandwidth": 0.008}, "bandwidth is too low"),
+        ({"bandwidth": 0.002, "feedback_gain": 0}, "bandwidth is too low"),
+        ({"adc_coupling": 3, "adc_gain": 0.4}, "AC coupling is too quick"),
+        ({"adc_coupling": 15, "adc_gain": 0.4}, "AC coupling is too quick"),
+        ({"dac_coupling": 2}, "AC coupling is too quick"),
     ],
 )
 def test_a_fault_is_named(optics, named):

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from lightloop.base.arrays import Array
-from lightloop.calibration.fit import Fit
+from lightloop.calibration.fit import TAPS, Fit
 from lightloop.calibration.probe import LONGEST
 from lightloop.calibration.signals import correlation, peak
 from lightloop.errors import DeviceError
@@ -14,6 +14,18 @@ _MOST_CLIPPED = 0.02  # of the samples; fewer leave the fit within its tolerance
 _HIGHEST_GAIN = 1.03  # 1, and the error of measuring it
 _FAINTEST = 0.01  # of the ADC's full scale
 _OWN_NOISE = 0.001  # of full scale: an ADC with nothing connected shows less, or under one code
+# Each of these is a little beyond the limit that the manual gives, to allow for noise.
+_LOWEST_BANDWIDTH = 0.015  # the fit's taps cut a slower response short, and read 0.009 or more
+_SHORTEST_COUPLING = 24  # samples; the taps cannot be told from a quicker capacitor
+_SHORTEST_DELAY = 10  # samples
+_FAINTEST_LOOP = 0.03  # the gain below which a loop counts as open
+_SCALE_ERROR = 0.015  # one standard error; V-pi can be off by two or three
+_LEAST_EXPLAINED = 0.1  # of the variance; the taps of a poorer fit say nothing
+
+_QUICK_COUPLING = (
+    "the AC coupling is too quick: its time constant is under 30 samples; "
+    "use a larger coupling capacitor, or couple for DC"
+)
 
 
 def require_headroom(response: Array, adc_bits: int) -> None:
@@ -35,8 +47,8 @@ def silence(response: Array, adc_bits: int) -> DeviceError:
         )
     if _circulates(response):
         return DeviceError(
-            "the DAC's cable seems unplugged: light circulates, but ignores the drive; connect the "
-            f"modulator's driver and switch it on, or bring the latency under {LONGEST:,} samples"
+            "the DAC's cable seems unplugged: light circulates, but ignores the drive; "
+            "connect the modulator's driver, and switch it on"
         )
     return DeviceError(
         f"the laser seems dark: the ADC sees only noise, around {level:.3f} of full scale; switch "
@@ -44,24 +56,46 @@ def silence(response: Array, adc_bits: int) -> DeviceError:
     )
 
 
-def require_sound(fit: Fit, at_rest: Array) -> None:
-    """`at_rest` is the response to no drive."""
+def too_long(what: str, samples: int) -> DeviceError:
+    return DeviceError(
+        f"the {what} is too long: roughly {round(samples, -3):,} samples, and calibration "
+        f"measures up to {LONGEST:,}; use a shorter fibre"
+    )
+
+
+def require_steps_held(fit: Fit) -> None:
+    """Refuse a capacitor so quick that the light behind it cannot be worked out."""
+    step = np.abs(fit.step)
+    later = step[min(fit.lag + _SHORTEST_COUPLING, TAPS - 1)]
+    if fit.explained > _LEAST_EXPLAINED and later < step.max() / 4:
+        raise DeviceError(_QUICK_COUPLING)
+
+
+def require_sound(fit: Fit, at_rest: Array, drive_limit: float) -> None:
+    """Refuse a fit whose values would be wrong. `at_rest` is the response to no drive."""
     gain, v_pi = fit.values.gain, math.pi / (2 * abs(fit.values.scale))
     left, swing = fit.residual.std(), abs(fit.amplitude)
     fits = left < swing / 4
     # What the fit leaves is not noise if it has the shape of light, or is absent at rest.
     unexplained = not fits and (_swings_fully(fit.response) or left > 2 * at_rest.std() + _FAINTEST)
+    if drive_limit < min(v_pi, 1) and fit.scale_error > _SCALE_ERROR:
+        raise DeviceError(
+            f"the drive is too weak: within its limit of {drive_limit:g}, it sweeps too little of "
+            "the modulator's curve to measure V-pi; raise drive_limit, or the gain of the "
+            "modulator's driver"
+        )
     if (fits and gain > _HIGHEST_GAIN) or (unexplained and at_rest.std() > fit.response.std() / 2):
         about = f"about {gain:.2f}" if fits else "above 1"
         raise DeviceError(
             f"the loop is oscillating, or will at its working point: its feedback gain is {about}; "
             "attenuate the feedback, or lower the laser's power, until it is below 1"
         )
+    if fit.explained > _LEAST_EXPLAINED:
+        _require_resolved(fit)
     if unexplained:
         raise DeviceError(
             "the response is not that of a modulator in a steady loop; check for a saturated "
-            "amplifier or a loop oscillating under drive, and that V-pi is 0.02 or more, the "
-            f"delay 10 to {LONGEST:,} samples, and the latency no longer"
+            "amplifier, a loop oscillating under drive, or a V-pi under 0.02"
         )
     if fit.noise > math.sqrt(0.5) or swing < _FAINTEST:
         raise DeviceError(
@@ -74,6 +108,32 @@ def require_sound(fit: Fit, at_rest: Array) -> None:
             f"the drive is too weak: V-pi is about {v_pi:.1f} times the DAC's range; "
             "raise the gain of the modulator's driver"
         )
+
+
+def _require_resolved(fit: Fit) -> None:
+    """Refuse a filter, a capacitor or a loop that the fit's taps cannot resolve."""
+    if (fit.bandwidth or 1) < _LOWEST_BANDWIDTH:
+        raise DeviceError(
+            "the bandwidth is too low: the impulse response outlasts the "
+            f"{TAPS} samples that calibration measures; use a detector, amplifier and driver "
+            "that pass at least 0.02 of the sample rate"
+        )
+    if max(fit.values.dac_rate, fit.values.adc_rate) > 1 / _SHORTEST_COUPLING:
+        raise DeviceError(_QUICK_COUPLING)
+    if _has_short_loop(fit):
+        raise DeviceError(
+            f"the loop's delay is too short: it is under {_SHORTEST_DELAY} samples; "
+            "use a longer fibre"
+        )
+
+
+def _has_short_loop(fit: Fit) -> bool:
+    """The fit cannot feed light back before the ADC has seen it, and may find a later trip."""
+    gains = fit.echoes(fit.residual, early=fit.lag - 1)  # the first is for a delay of 1
+    at = peak(gains)
+    if at is not None and abs(gains[at]) > max(_FAINTEST_LOOP, fit.values.gain):
+        return at + 1 < _SHORTEST_DELAY
+    return bool(fit.echo) and fit.echo + fit.lag < _SHORTEST_DELAY
 
 
 def _circulates(response: Array) -> bool:

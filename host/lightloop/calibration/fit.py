@@ -69,10 +69,14 @@ class Fit:
         self.echo = min(misfits, key=misfits.__getitem__)
         return True
 
-    def echoes(self, unexplained: Array) -> Array:
-        """For each lag, about the gain with which light from then would explain this response."""
+    def echoes(self, unexplained: Array, early: int = 0) -> Array:
+        """For each lag, about the gain with which light from then would explain this response.
+
+        The lags start at -`early`, before the ADC has seen that light.
+        """
         unfiltered, slope = filtered(unexplained[::-1], self.taps)[::-1], -np.sin(self.phase())
         recent = self.light - charge(self.light, 1 / 64)  # slow parts would blunt the peak
+        recent = np.roll(recent, -early)
         unit = (self.taps**2).sum() * (slope**2).mean() * recent.var()
         return np.asarray(correlation(unfiltered * slope, recent) / unit)
 
@@ -109,11 +113,38 @@ class Fit:
         return int(np.abs(self.taps).argmax())
 
     @property
+    def bandwidth(self) -> float | None:
+        """The -3 dB point as a share of the sample rate, if there is one."""
+        gains = np.abs(np.fft.rfft(self.taps / self.amplitude, 4096))
+        cut = np.flatnonzero(gains < math.sqrt(0.5))
+        return float(cut[0] / 4096) if len(cut) else None
+
+    @property
+    def step(self) -> Array:
+        """The response to a step of light, the ADC's capacitor included."""
+        step = np.cumsum(self.taps)
+        return np.asarray(step - charge(step, self.values.adc_rate))
+
+    @property
+    def explained(self) -> float:
+        """The share of the response's variance that the fit accounts for."""
+        return float(1 - self.residual.var() / self.response.var())
+
+    @property
     def noise(self) -> float:
         """The deviation of the light, taken where the cosine is too flat to pass other errors."""
         slope = filtered(np.sin(self.phase()) ** 2, self.taps**2)[_USED]
         flat = self.residual[_USED][slope <= np.quantile(slope, 0.25)]
         return float(flat.std() / abs(self.amplitude))
+
+    @property
+    def scale_error(self) -> float:
+        """The standard error of `scale`, as a share of it. A short arc fits many cosines."""
+        phase = self.phase()
+        sine, driven = np.sin(phase), phase - self.values.bias - self.fed_back()
+        others = [np.ones(len(phase)), np.cos(phase), sine, sine * self.fed_back()]
+        own = least_squares(others, sine * driven)[1]
+        return float(self.noise / np.linalg.norm(own))
 
     def phase(self, values: Values | None = None) -> Array:
         v = values or self.values

@@ -51,7 +51,7 @@ class Prober:
         arrays = device.allocate({"drive": buffer, "states": buffer})
         device.write(arrays["drive"], codes[None] << WIDE_BITS - self._bits)
         response = np.empty((len(codes), hold))
-        raw = replace(self._raw, delay=response.size // 2)
+        raw = replace(self._raw, delay=min(response.size // 2, LONGEST))
         for phase in range(hold):
             device.set_calibration(replace(raw, latency=latency + phase))
             device.run([Stream(arrays["drive"], arrays["states"], self._loop, 0, next(self._keys))])
