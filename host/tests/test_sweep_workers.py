@@ -1,15 +1,20 @@
 """Sweeps on real workers, which are killed in the middle of a trial."""
 
 import os
+import signal
 import socket
+import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import dask
+import psutil
 import pytest
 from distributed import LocalCluster
 
 import lightloop as ll
+from host.tests.sshd import wait_for
 from lightloop.sweep import sweep
 
 GRID = {"nodes": [4, 8, 16], "seed": [0, 1]}
@@ -48,7 +53,7 @@ def table(folder, **where):
     return Path(folder, "table.csv").read_bytes()
 
 
-def test_processes_and_a_dask_cluster_give_one_table_though_each_loses_a_worker(fuses):
+def test_processes_and_a_dask_cluster_give_one_table_though_each_loses_a_worker(fuses, monkeypatch):
     (fuses / "one").touch()
     local = table("local", workers=2)
     assert not any(fuses.iterdir())
@@ -60,8 +65,12 @@ def test_processes_and_a_dask_cluster_give_one_table_though_each_loses_a_worker(
         dashboard_address="127.0.0.1:0",
         scheduler_kwargs={"dashboard": False},
         local_directory="dask",
-    ) as cluster:
-        assert table("cluster", cluster=cluster.scheduler_address) == local
+    ) as running:
+        address = running.scheduler_address
+        assert table("cluster", cluster=address) == local
+        monkeypatch.setattr("importlib.metadata.version", lambda package: "0.0.1")
+        with pytest.raises(ll.LightloopError, match=r"has Lightloop .* this machine 0\.0\.1"):
+            table("other", cluster=address)
     assert not any(fuses.iterdir())
 
 
@@ -79,3 +88,37 @@ def test_an_address_where_no_scheduler_listens_is_named(tmp_path):
         deaf.bind(("127.0.0.1", 0))
         with pytest.raises(ll.DeviceError, match="no Dask scheduler answers"):
             sweep(GRID, tmp_path, cluster=f"tcp://127.0.0.1:{deaf.getsockname()[1]}", **SMALL)
+
+
+#: A user's g, which says when a worker has reached it and then keeps that worker busy.
+ENDLESS = """
+import pathlib
+import numpy as np
+
+def g(x):
+    while 8 in x.shape:
+        pathlib.Path("busy").touch()
+    return np.sin(x)
+"""
+
+
+@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGKILL])
+def test_workers_end_with_their_sweep(tmp_path, stop):
+    def lives(process):
+        with suppress(psutil.NoSuchProcess):
+            return process.status() != psutil.STATUS_ZOMBIE
+
+    (tmp_path / "endless.py").write_text(ENDLESS)
+    line = "sweep --vary nodes=8 --network dense --limit 200 --g-function endless:g --out out"
+    command = [sys.executable, "-c", "from lightloop.cli import main; main()", *line.split()]
+    children = []
+    with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.DEVNULL) as process:
+        try:
+            wait_for((tmp_path / "busy").exists, "the trial's start")
+            children = psutil.Process(process.pid).children(recursive=True)
+            assert children
+            process.send_signal(stop)
+            wait_for(lambda: not any(map(lives, children)), "the workers' end", 30)
+        finally:
+            for each in (process, *filter(lives, children)):
+                each.kill()

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from functools import partial
+from importlib import metadata
 
 import dask
 from distributed import Client, KilledWorker, as_completed
@@ -27,8 +28,18 @@ def on_cluster(data: Dataset, address: str) -> Iterator[Workers]:
             "give the address that dask scheduler prints, such as tcp://HOST:8786"
         ) from error
 
+    ours = metadata.version("lightloop")
+
+    # A nested function travels whole, so a worker of any version can run it.
+    def train(job: Job, data: Dataset) -> Trial:
+        if (theirs := metadata.version("lightloop")) == ours:
+            return job(data)
+        return job.failed(
+            f"its worker has Lightloop {theirs}, and this machine {ours}; install the same on all"
+        )
+
     def run(jobs: Sequence[Job]) -> Iterator[Trial]:
-        futures = {client.submit(job, held, pure=False): job for job in jobs}
+        futures = {client.submit(train, job, held, pure=False): job for job in jobs}
         for future in as_completed(futures, loop=client.loop):
             try:
                 yield future.result()
