@@ -7,10 +7,13 @@ Only the chosen one is imported, which keeps `lightloop --help` quick on a board
 import argparse
 import json
 import os
+import re
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib import import_module
-from typing import Any, NamedTuple, NoReturn
+from pathlib import Path
+from typing import Any, NamedTuple, NoReturn, TextIO
 
 from lightloop.errors import InputError, LightloopError
 
@@ -26,6 +29,8 @@ COMMANDS = {
     "doctor": "check the installation and the device, with a remedy for each failure",
     "serve": "drive a device for a PC, on standard input and output (ssh:// starts this)",
 }
+
+_NEEDS_QUOTES = re.compile(r'^"|[\x00-\x1f\x7f-\x9f\u2028\u2029]')
 
 
 class Report(NamedTuple):
@@ -48,14 +53,38 @@ def main(argv: Sequence[str] | None = None) -> int:
         report = _failed("out of memory; use fewer nodes, layers or samples")
     except KeyboardInterrupt as interrupt:
         report, status = _failed(str(interrupt) or "interrupted"), 130
+    failure = report.failure
     if as_json or report.text:
         try:
-            print(json.dumps(report.values) if as_json else report.text, flush=True)
-        except BrokenPipeError:  # the reader, such as `head`, has all that it wants
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    if report.failure:
-        print(f"lightloop: {report.failure}", file=sys.stderr)
-    return status if report.failure else 0
+            _print(json.dumps(report.values) if as_json else report.text, sys.stdout)
+        except OSError as error:
+            failure = failure or str(error)
+    if failure:
+        with suppress(OSError):
+            _print(f"lightloop: {failure}", sys.stderr)
+    return status if failure else 0
+
+
+def field(value: object) -> str:
+    """A label or a path as text, in JSON's quotes if it would break a line or a column."""
+    text = str(value)
+    return json.dumps(text) if _NEEDS_QUOTES.search(text) else text
+
+
+def _print(text: str, stream: TextIO) -> None:
+    """Characters that the stream's encoding lacks are written as escapes, such as \\u03b1."""
+    encoding = getattr(stream, "encoding", None) or "utf-8"
+    try:
+        print(text.encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
+    except OSError as error:
+        # Python would try what is left in the buffer again at exit, and print a traceback.
+        with Path(os.devnull).open("wb") as nowhere:
+            os.dup2(nowhere.fileno(), stream.fileno())
+        if not isinstance(error, BrokenPipeError):  # a reader such as `head` has all that it wants
+            raise OSError(
+                f"cannot write the output ({error.strerror}), so it is incomplete; "
+                "free some space, or send it elsewhere"
+            ) from error
 
 
 def _failed(message: str) -> Report:
@@ -66,6 +95,9 @@ def _failed(message: str) -> Report:
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message}; see {self.prog} --help")
+
+    def print_help(self, file: object = None) -> None:
+        _print(self.format_help().rstrip(), sys.stdout)
 
 
 def _parser(argv: Sequence[str]) -> argparse.ArgumentParser:

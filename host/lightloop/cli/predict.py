@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from lightloop.base.arrays import Array
-from lightloop.cli import Report
+from lightloop.cli import Report, field
 from lightloop.cli.options import DEVICE_HELP, add_bench, add_settings, given_bench, given_settings
 from lightloop.data.sets import load_samples
 from lightloop.registry import load_run
@@ -49,7 +49,7 @@ def run(arguments: argparse.Namespace) -> Report:
         return Report(values, "\n\n".join("\n".join(_lines(each)) for each in predictions))
     lines = _lines(predictions)
     if files:
-        lines = [f"{path}\t{line}" for path, line in zip(files, lines, strict=True)]
+        lines = [f"{field(path)}\t{line}" for path, line in zip(files, lines, strict=True)]
     return Report(values, "\n".join(lines))
 
 
@@ -66,5 +66,5 @@ def _read(net: Estimator[Any], source: str) -> tuple[Array, list[Path]]:
 def _lines(predictions: Array) -> list[str]:
     """One for each sample or step, with tabs between several outputs."""
     if predictions.ndim == 1:
-        return list(map(str, predictions.tolist()))
-    return ["\t".join(map(str, row)) for row in predictions.tolist()]
+        return list(map(field, predictions.tolist()))
+    return ["\t".join(map(field, row)) for row in predictions.tolist()]
