@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -11,6 +12,8 @@ from typing import Any, BinaryIO
 Source = str | os.PathLike[str]
 
 PARTIAL = ".lightloop-partial"
+
+_WAITS = 100
 
 
 @contextmanager
@@ -22,7 +25,7 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
             yield file
             file.flush()
             os.fsync(file.fileno())
-        partial.replace(path)
+        _move(partial, path)
     except OSError as error:
         raise OSError(
             f"cannot write {path} ({error.strerror}); any earlier checkpoint is intact, "
@@ -30,6 +33,16 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         ) from error
     finally:
         partial.unlink(missing_ok=True)
+
+
+def _move(source: Path, target: Path) -> None:
+    """Windows refuses to replace a file while someone reads it, so this waits for a reader."""
+    for _ in range(_WAITS):
+        with suppress(PermissionError):
+            source.replace(target)
+            return
+        time.sleep(0.02)
+    source.replace(target)
 
 
 def write_json(path: Path, values: dict[str, Any]) -> None:

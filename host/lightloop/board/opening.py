@@ -3,9 +3,10 @@
 from contextlib import ExitStack
 from pathlib import Path
 
+from lightloop.base.locks import rewrite, this_user
 from lightloop.board import rfsoc
 from lightloop.board.driver import Driver
-from lightloop.board.lock import rewrite, shared_file, take_lock, this_user
+from lightloop.board.lock import shared_file, take_lock
 from lightloop.board.overlay import (
     Overlay,
     contiguous_memory,

@@ -3,8 +3,8 @@
 import argparse
 from contextlib import closing
 
+from lightloop.base.locks import this_user
 from lightloop.board.doctor import Finding, examine, installation
-from lightloop.board.lock import this_user
 from lightloop.cli import Report
 from lightloop.cli.options import DEVICE_HELP
 from lightloop.contract.boards import BOARDS, DEFAULT_BOARD, Board

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from lightloop.base.checks import require_limit
 from lightloop.base.files import replacing
+from lightloop.base.locks import sole_writer
 from lightloop.cli import Report
 from lightloop.errors import LightloopError, needs_extra
 from lightloop.studies import STUDIES, Request, Result
@@ -26,15 +27,18 @@ def run(arguments: argparse.Namespace) -> Report:
     require_limit(limit)
     out = arguments.out or Path("runs", name)
     out = out / f"first-{limit}" if limit and name == "accuracy" else out
-    out.mkdir(parents=True, exist_ok=True)
-    request = Request(out, arguments.data, arguments.full, limit, arguments.only)
+    with sole_writer(out):
+        return _reproduce(name, Request(out, arguments.data, arguments.full, limit, arguments.only))
+
+
+def _reproduce(name: str, request: Request) -> Report:
     try:
         result: Result = pkgutil.resolve_name(f"lightloop.studies.{STUDIES[name]}")(request)
     except ModuleNotFoundError as error:
         raise LightloopError(needs_extra(name, error, "torch,sweep")) from error
     page = result.page
-    if limit:
-        page = f"Cut down by `--limit {limit}`.\n\n{page}"
-    with replacing(out / f"{name}.md") as file:
+    if request.limit:
+        page = f"Cut down by `--limit {request.limit}`.\n\n{page}"
+    with replacing(request.out / f"{name}.md") as file:
         file.write(f"{page}\n".encode())
     return Report(result.values, page)

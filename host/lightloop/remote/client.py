@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from lightloop.base.arrays import Array
-from lightloop.board.lock import this_user
+from lightloop.base.locks import this_user
 from lightloop.contract.boards import Board
 from lightloop.device.calibration import Calibration
 from lightloop.device.interface import Buffer, OpticsKeys, open_device
