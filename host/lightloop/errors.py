@@ -1,5 +1,8 @@
 """The errors that Lightloop raises on purpose. Each message names a cause and a remedy."""
 
+import platform
+import sys
+
 
 class LightloopError(Exception):
     """The base class; the command line prints these as one line."""
@@ -19,3 +22,26 @@ def needs_extra(user: str, error: ModuleNotFoundError, extra: str) -> str:
         f"{user} needs the package {error.name}; in the Lightloop folder, "
         f"run pip install '.[{extra}]'"
     )
+
+
+def cannot_open(device: str, error: ModuleNotFoundError) -> str:
+    """The message for a device that lacks a package. It names an extra only if that can help."""
+    if device == "pynq":
+        return (
+            f"device 'pynq' needs the package {error.name} of a board's PYNQ image; run this on "
+            "the board after sudo -i, or give the device ssh://USER@BOARD"
+        )
+    if platform.machine() == "armv7l":
+        return (
+            f"device {device!r} needs the package {error.name}, which a board's 32-bit Arm "
+            "lacks; run this on a PC, or give the device pynq"
+        )
+    if device != "rtl":
+        return f"device {device!r} needs the package {error.name}; install it with pip"
+    if platform.system() != "Linux" or sys.version_info >= (3, 13):
+        return (
+            "device 'rtl' needs Linux with Python 3.10 to 3.12, and this is "
+            f"{platform.system()} with Python {sys.version_info[0]}.{sys.version_info[1]}; "
+            "use such a system, or the device model, which gives the same results"
+        )
+    return needs_extra("device 'rtl'", error, "rtl")
