@@ -1,5 +1,6 @@
 """Locks that the system releases however their holder ends, and one writer for each folder."""
 
+import errno
 import getpass
 import os
 import socket
@@ -19,6 +20,8 @@ LOCK = ".lightloop-lock"
 _LONGEST_NAME = 200
 _NOTE_BYTES = 1024
 _ATTEMPTS = 10
+# Some network file systems have no locks, and must stay usable.
+_UNSUPPORTED = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, errno.EINVAL)
 
 _held: WeakSet[IO[bytes]] = WeakSet()
 
@@ -77,8 +80,10 @@ def _lock_file(folder: Path) -> IO[bytes]:
             continue
         try:
             other = try_lock(file, this_user())
-        except OSError:
-            return file  # some network file systems have no locks, and must stay usable
+        except OSError as error:
+            if error.errno in _UNSUPPORTED:
+                return file
+            raise
         with suppress(FileNotFoundError):
             if not other and os.path.samestat(os.fstat(file.fileno()), (folder / LOCK).stat()):
                 return file
