@@ -79,7 +79,7 @@ def test_a_fit_holds_its_folder_throughout_and_loses_nothing():
 
     net = ll.FloatNetwork(**SMALL, g_function=g).fit(X, Y, out="out")
     assert refused
-    assert runs.read_run(Path("out")).weights_sha256 == net.run.weights_sha256
+    assert ll.load_run("out").run.weights_sha256 == net.run.weights_sha256
 
 
 def test_writers_that_race_never_overlap():
@@ -140,4 +140,4 @@ def test_neither_a_file_system_without_locks_nor_a_nameless_user_stops_a_writer(
     monkeypatch.setattr(fcntl, "flock", unsupported)
     monkeypatch.setattr("getpass.getuser", unsupported)
     assert ll.FloatNetwork(**SMALL).fit(X, Y, out="out").run.finished
-    assert runs.read_run(Path("out")).finished
+    assert ll.load_run("out").run.finished

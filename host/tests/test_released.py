@@ -117,6 +117,7 @@ def test_a_calibration_record_is_applied():
 
 def test_a_sweep_reads_its_trials_back(monkeypatch):
     monkeypatch.delattr(Job, "__call__")  # so that no trial can be trained again
+    monkeypatch.setattr("lightloop.sweep.ledger.version", lambda package: "99")
     vary = {"g_series": ["0,-1,0", "0,1,1"], "seed": [0, 1]}
     fixed = {"nodes": 8, "epochs": 3, "batch": 32, "rate": 0.02, "workers": 1}
     assert sweep(vary, "sweep", data="images.npz", **fixed).rows() == EXPECTED["sweep"]

@@ -4,8 +4,10 @@ import csv
 import json
 import math
 import statistics
+import sys
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -17,7 +19,7 @@ import lightloop as ll
 from lightloop.cli import main
 from lightloop.cli.sweep import _axis
 from lightloop.reservoir.settings import Settings
-from lightloop.sweep import Between, Findings, Swarm, Trial, search, sweep
+from lightloop.sweep import Between, Findings, Swarm, Trial, ledger, search, sweep
 from lightloop.sweep.plot import draw_findings
 from lightloop.sweep.space import point_at
 from lightloop.sweep.swarm import minimise
@@ -120,18 +122,48 @@ def test_it_refuses_to_mix_results(change, message, undrawn):
     assert rows() == before
 
 
-def test_a_sweep_stops_if_another_takes_its_folder_before_a_trial_ends(undrawn, monkeypatch):
+def test_a_second_sweep_is_refused_before_the_first_has_a_trial(undrawn, monkeypatch):
     train = Job._train
 
-    def overtaken(job, data):
-        if job.keywords["epochs"] == 2:
+    def contested(job, data):
+        with pytest.raises(ll.InputError, match="out is in use"):
             small({"nodes": [3]}, epochs=1)
         return train(job, data)
 
-    monkeypatch.setattr(Job, "_train", overtaken)
-    with pytest.raises(ll.InputError, match="epochs was 1"):
-        small({"nodes": [2]})
-    assert len(small({"nodes": [2]}, epochs=1).trials[0].history) == 1
+    monkeypatch.setattr(Job, "_train", contested)
+    assert len(small({"nodes": [2]}).trials[0].history) == 2
+
+
+def test_another_versions_folder_is_read_whole_and_takes_no_new_trial(trained, monkeypatch):
+    first = small({"nodes": [1, 4]}, network="mesh")
+    table = Path("out/table.csv").read_bytes()
+    Path("out/sweep.png").unlink()
+    trained.clear()
+    monkeypatch.setattr(ledger, "version", lambda package: "99")
+    assert small({"nodes": [1, 4]}, network="mesh").trials == first.trials
+    assert first.trials[0].error and imread("out/sweep.png").std() > 0
+    with pytest.raises(ll.InputError, match="is 99 now, so the trial with nodes 6 cannot join"):
+        small({"nodes": [4, 6]}, network="mesh")
+    with pytest.raises(ll.InputError, match="epochs was 2"):
+        small({"nodes": [4]}, network="mesh", epochs=3)
+    assert (trained, Path("out/table.csv").read_bytes()) == ([], table)
+
+
+@pytest.mark.parametrize(
+    ("vary", "fixed", "message"),
+    [
+        ({"g_function": ["lab:f"]}, "--network dense", "g_function was the curve"),
+        ({"transform_function": ["lab:f"]}, "--rule ff --layer dense", "of transform_function was"),
+        ({"seed": [0]}, "--rule ff --layer dense --transform-function lab:f", "fingerprint of"),
+    ],
+)
+def test_an_edited_function_is_refused(vary, fixed, message, lightloop, undrawn, monkeypatch):
+    ((name, [value]),) = vary.items()
+    line = f"sweep --vary {name}={value} {fixed} --nodes 9 --epochs 1 --limit 160 --out out"
+    monkeypatch.setitem(sys.modules, "lab", lab := SimpleNamespace(f=lambda x: np.sin(2 * x)))
+    assert lightloop(line) == lightloop(line)
+    lab.f = lambda x: np.sin(3 * x)
+    assert message in lightloop(line, 1)["error"]
 
 
 def test_a_users_own_sweep_json_is_left_alone():
@@ -225,6 +257,9 @@ def test_an_open_device_takes_its_trials_in_turn(undrawn):
     device = ll.Instrument(np.tanh)
     found = sweep({"g_phase": [0, 1]}, "out", device=device, **fixed)
     assert len({trial.weights_sha256 for trial in found.trials} - {""}) == 2
+    assert sweep({"g_phase": [0, 1]}, "out", device=device, **fixed).trials == found.trials
+    with pytest.raises(ll.InputError, match="fingerprint of device was"):
+        sweep({"g_phase": [0, 1]}, "out", device=ll.Instrument(np.sin), **fixed)
     with pytest.raises(ll.InputError, match="one trial at a time"):
         sweep({"g_phase": [0, 1]}, "out", device=device, workers=2, **fixed)
 

@@ -4,14 +4,16 @@ import hashlib
 import json
 import os
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TypeVar
 
 Source = str | os.PathLike[str]
 
 PARTIAL = ".lightloop-partial"
+
+T = TypeVar("T")
 
 _WAITS = 100
 
@@ -25,7 +27,7 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
             yield file
             file.flush()
             os.fsync(file.fileno())
-        _move(partial, path)
+        patiently(lambda: partial.replace(path))
     except OSError as error:
         raise OSError(
             f"cannot write {path} ({error.strerror}); any earlier checkpoint is intact, "
@@ -35,14 +37,13 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         partial.unlink(missing_ok=True)
 
 
-def _move(source: Path, target: Path) -> None:
-    """Windows refuses to replace a file while someone reads it, so this waits for a reader."""
+def patiently(access: Callable[[], T]) -> T:
+    """Try for a while, since Windows refuses to let a file be replaced and read at once."""
     for _ in range(_WAITS):
         with suppress(PermissionError):
-            source.replace(target)
-            return
+            return access()
         time.sleep(0.02)
-    source.replace(target)
+    return access()
 
 
 def write_json(path: Path, values: dict[str, Any]) -> None:

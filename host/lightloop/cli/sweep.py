@@ -20,7 +20,8 @@ from lightloop.cli.options import (
 from lightloop.errors import InputError
 from lightloop.sweep import Between, Findings, Swarm, sweep
 from lightloop.sweep.findings import described, shown
-from lightloop.sweep.search import BEST, PLOT, TABLE
+from lightloop.sweep.ledger import TABLE
+from lightloop.sweep.search import BEST, PLOT
 from lightloop.sweep.space import require_few
 
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"

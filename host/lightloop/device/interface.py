@@ -16,7 +16,7 @@ from lightloop.contract.boards import Board
 from lightloop.contract.formats import element_bytes
 from lightloop.device.calibration import Calibration
 from lightloop.device.operations import Operation
-from lightloop.errors import DeviceError, InputError, needs_extra
+from lightloop.errors import DeviceError, InputError, cannot_open
 
 #: The keys of an `--optics` file. Only a simulated device may look at their values.
 OpticsKeys = Mapping[str, bool | int | float | str]
@@ -166,4 +166,4 @@ def _opener(kind: str) -> Iterator[Any]:
     try:
         yield known[kind].load()
     except ModuleNotFoundError as error:
-        raise DeviceError(needs_extra(f"device {kind!r}", error, "rtl")) from error
+        raise DeviceError(cannot_open(kind, error)) from error

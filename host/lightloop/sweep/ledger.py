@@ -1,8 +1,10 @@
 """A sweep's folder: what all its trials share, and a file for each one that has finished."""
 
+import csv
 import hashlib
 import json
 import os
+from contextlib import suppress
 from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
@@ -11,58 +13,87 @@ from typing import Any
 import numpy as np
 
 from lightloop.base.arrays import sha256
-from lightloop.base.files import Results, write_json
+from lightloop.base.files import PARTIAL, Results, key, write_json
+from lightloop.base.imported import imported
+from lightloop.base.locks import LOCK
 from lightloop.data.sets import Dataset
+from lightloop.device.interface import Device
 from lightloop.errors import InputError
+from lightloop.sweep.findings import described
+from lightloop.sweep.fingerprint import fingerprint
 from lightloop.sweep.space import Point
 from lightloop.sweep.trial import Trial
 from lightloop.training.runs import Epoch
 from lightloop.training.surrogate import take_function
 
-RECORD = "sweep.json"
+RECORD, TABLE = "sweep.json", "table.csv"
 
 _VERSION = "the Lightloop version"
+_FINGERPRINT = "the fingerprint of"
 
 
 class Ledger:
-    """Keeps finished trials. It refuses a folder of other files, or of another sweep's trials."""
+    """Keeps finished trials. It refuses a folder of other files, or of another sweep's trials.
+
+    The caller holds the folder's lock. Another version's folder is read, and takes no new trial.
+    """
 
     def __init__(self, folder: Path, kind: str, keywords: dict[str, Any], data: Dataset) -> None:
         self._folder, self._trials = folder, Results(folder / "trials")
-        self._shared = shared = {
-            _VERSION: version("lightloop"),
+        self._version = version("lightloop")
+        shared = {
+            _VERSION: self._version,
             "the kind of network": kind,
             "the data's digest": _digest(list(data)),
             **json.loads(json.dumps(keywords, default=_name)),
+            **_functions(keywords),
         }
-        if own_g := take_function(dict(keywords)):  # whose name says nothing of edits to it
-            shared["g_function"] = f"the curve {_digest(own_g(np.linspace(-4, 4)).round(6))}"
-        if folder.exists() and (folder.is_file() or any(folder.iterdir())):
+        if any(path.name != LOCK and path.suffix != PARTIAL for path in folder.iterdir()):
             self._recorded()
-        if any(folder.glob("trials/*.json")):
-            self._require_same()
-        else:
-            folder.mkdir(parents=True, exist_ok=True)
+        if not any(folder.glob("trials/*.json")):
             write_json(folder / RECORD, shared)
+        saved = self._recorded()
+        self._written_by = saved[_VERSION]
+        self._require_same(saved, shared | {_VERSION: self._written_by})
+        self._varied: dict[str, dict[str, str]] = {}
 
     def find(self, point: Point) -> Trial | None:
+        """A trial that has ended, or None for one that is to be trained."""
+        functions = self._varied[key(point)] = _functions(point)
         try:
             saved = self._trials.find(point)
             history = [Epoch(**epoch) for epoch in saved["history"]]
-            return Trial(**saved | {"point": point, "history": history})
-        except (KeyError, TypeError):
-            return None  # a missing or damaged trial is trained again
+            then = dict(saved.pop("functions", functions))
+            trial = Trial(**saved | {"point": point, "history": history})
+        except (KeyError, TypeError):  # it is missing or damaged
+            return None if self._written_by == self._version else self._failure(point)
+        self._require_same(then, functions)
+        return trial
 
     def keep(self, trial: Trial) -> None:
         """A failure is not kept, so the next run of the sweep tries it again."""
         if not trial.error:
-            self._require_same()  # another sweep can take a folder that has no trial yet
-            self._trials.keep(trial.point, asdict(trial))
+            functions = self._varied[key(trial.point)]
+            self._trials.keep(trial.point, asdict(trial) | {"functions": functions})
+
+    def _failure(self, point: Point) -> Trial:
+        """The trial as it failed under another version, which only the table remembers."""
+        with suppress(FileNotFoundError, ValueError, csv.Error):
+            with (self._folder / TABLE).open(newline="", encoding="utf-8") as file:
+                for row in csv.DictReader(file):
+                    cells = {name: str(cell).removeprefix("'") for name, cell in row.items()}
+                    if row.get("error") and all(cells.get(n) == str(v) for n, v in point.items()):
+                        return Trial(point, error=cells["error"])
+        raise InputError(
+            f"the Lightloop version was {self._written_by} for the trials in {self._folder}, and "
+            f"is {self._version} now, so the trial with {described(point)} cannot join them; "
+            "ask only for the trials that are there, or use another folder"
+        )
 
     def _recorded(self) -> dict[str, Any]:
         try:
             saved = dict(json.loads((self._folder / RECORD).read_bytes()))
-        except (FileNotFoundError, NotADirectoryError, TypeError, ValueError):
+        except (FileNotFoundError, TypeError, ValueError):
             saved = {}
         if _VERSION not in saved:  # a user's own config may well be called sweep.json
             raise InputError(
@@ -71,15 +102,27 @@ class Ledger:
             )
         return saved
 
-    def _require_same(self) -> None:
-        saved, shared = self._recorded(), self._shared
-        for name in shared | saved:
-            if saved.get(name) != shared.get(name):
-                then, now = (each.get(name, "not fixed") for each in (saved, shared))
+    def _require_same(self, saved: dict[str, Any], given: dict[str, Any]) -> None:
+        for name in given | saved:
+            # Another version took no fingerprints, or may have taken them differently.
+            exempt = name.startswith(_FINGERPRINT) and self._written_by != self._version
+            if saved.get(name) != given.get(name) and not exempt:
+                then, now = (each.get(name, "not fixed") for each in (saved, given))
                 raise InputError(
                     f"{name} was {then} for the trials in {self._folder}, and is {now} now; "
                     "give the same again, or use another folder"
                 )
+
+
+def _functions(settings: dict[str, Any]) -> dict[str, str]:
+    """Identify functions and open devices by value, since a name says nothing of edits."""
+    found = {}
+    for name, value in settings.items():
+        if name == "g_function" and (g := take_function({name: value})):
+            found[name] = f"the curve {_digest(g(np.linspace(-4, 4)).round(6))}"
+        elif name in ("transform_function", "set_bias") or isinstance(value, Device):
+            found[f"{_FINGERPRINT} {name}"] = fingerprint(imported(value))
+    return found
 
 
 def _digest(data: Any) -> str:

@@ -9,19 +9,20 @@ from typing import Any
 
 from lightloop.base.arrays import Array
 from lightloop.base.files import Source, key, replacing, write_json
+from lightloop.base.locks import sole_writer
 from lightloop.base.messages import log
 from lightloop.data.sets import Dataset
 from lightloop.device.interface import declared
 from lightloop.errors import InputError, LightloopError, needs_extra
 from lightloop.sweep.findings import Candidate, Findings, described, shown
-from lightloop.sweep.ledger import Ledger
+from lightloop.sweep.ledger import TABLE, Ledger
 from lightloop.sweep.plan import Plan, Vary
 from lightloop.sweep.plot import draw_findings
 from lightloop.sweep.space import Point, Swarm, dimensions, point_at
 from lightloop.sweep.trial import Job, Trial
 from lightloop.sweep.workers import Workers, in_turn, on_processes
 
-TABLE, PLOT, BEST = "table.csv", "sweep.png", "best.json"
+PLOT, BEST = "sweep.png", "best.json"
 
 _MOST_WORKERS = 1024
 
@@ -59,13 +60,14 @@ def sweep(
     except ModuleNotFoundError as error:
         raise LightloopError(needs_extra("this sweep", error, "sweep")) from error
     arrays, folder = plan.read(data, limit, target), Path(out).expanduser()
-    with _Search(plan, arrays, folder, opener, progress) as search:
-        if plan.swarm:
-            minimise(search.costs, dimensions(plan.axes), plan.swarm)
-        else:
-            search.train(plan.points)
-    findings = Findings(search.generations)
-    _write(folder, findings, plan)
+    with sole_writer(folder):
+        with _Search(plan, arrays, folder, opener, progress) as search:
+            if plan.swarm:
+                minimise(search.costs, dimensions(plan.axes), plan.swarm)
+            else:
+                search.train(plan.points)
+        findings = Findings(search.generations)
+        _write(folder, findings, plan)
     return findings
 
 

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Mapping
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
@@ -10,6 +11,7 @@ from numpy.typing import ArrayLike
 from lightloop.base.arrays import Array, sha256
 from lightloop.base.fields import Keyworded, Spec
 from lightloop.base.files import Source
+from lightloop.base.locks import sole_writer
 from lightloop.base.messages import PROGRESS
 from lightloop.data.sets import Dataset, load
 from lightloop.device.interface import Device
@@ -98,6 +100,10 @@ class Estimator(Params, Keyworded, ABC, Generic[S]):
         self: E, x: ArrayLike, y: ArrayLike, *, out: Source | None = None, overwrite: bool = False
     ) -> E:
         """Train from fresh weights. The folder `out` gets a checkpoint after every epoch."""
+        with nullcontext() if out is None else sole_writer(Path(out)):
+            return self._fit(x, y, out, overwrite)
+
+    def _fit(self: E, x: ArrayLike, y: ArrayLike, out: Source | None, overwrite: bool) -> E:
         examples = self._examples(x, y)
         if out is not None:
             require_vacant(Path(out), overwrite)
@@ -118,6 +124,10 @@ class Estimator(Params, Keyworded, ABC, Generic[S]):
 
     def resume(self: E, x: ArrayLike, y: ArrayLike, out: Source) -> E:
         """Finish the run in `out` on the same data, with the settings that it was started with."""
+        with sole_writer(Path(out)):
+            return self._resume(x, y, out)
+
+    def _resume(self: E, x: ArrayLike, y: ArrayLike, out: Source) -> E:
         run = self._read_own(out)
         for name, value in self._given.items():
             saved = run.settings.as_json().get(name, value)
@@ -133,9 +143,10 @@ class Estimator(Params, Keyworded, ABC, Generic[S]):
 
     def save(self, folder: Source, *, overwrite: bool = False) -> None:
         """Write the run to a folder, which `load` and `lightloop predict` read."""
-        require_vacant(Path(folder), overwrite)
-        write_run(Path(folder), self.run)
-        draw_curve(Path(folder), self.run)
+        with sole_writer(Path(folder)):
+            require_vacant(Path(folder), overwrite)
+            write_run(Path(folder), self.run)
+            draw_curve(Path(folder), self.run)
 
     @classmethod
     def load(cls: type[E], folder: Source, device: str | Device | None = None, **changes: Any) -> E:

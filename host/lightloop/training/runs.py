@@ -7,6 +7,7 @@
 import json
 import re
 import secrets
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Generic, TypeVar
@@ -16,7 +17,8 @@ import numpy as np
 
 from lightloop.base.arrays import Array, sha256
 from lightloop.base.fields import Choices
-from lightloop.base.files import PARTIAL, replacing, write_json
+from lightloop.base.files import PARTIAL, patiently, replacing, write_json
+from lightloop.base.locks import LOCK
 from lightloop.data.readers.npz import read_npz
 from lightloop.data.scaling import Scaling
 from lightloop.device.interface import Device
@@ -79,7 +81,7 @@ def require_vacant(folder: Path, overwrite: bool) -> None:
             raise InputError(
                 f"{folder} already holds a run; choose another folder, or resume or overwrite it"
             )
-    elif folder.exists() and not (folder.is_dir() and all(map(_is_ours, folder.iterdir()))):
+    elif not all(_is_ours(path) or path.name == LOCK for path in folder.iterdir()):
         raise InputError(f"{folder} exists and is not a run; choose a new or empty folder")
 
 
@@ -120,9 +122,9 @@ def write_run(folder: Path, run: Run[Any]) -> None:
                 np.save(member, array, allow_pickle=False)
     write_json(folder / RECORD, record)
     for path in folder.iterdir():
-        if _is_ours(path) and path.name != archive:
-            path.unlink()
-    (folder / CURVE).unlink(missing_ok=True)  # it shows an earlier state
+        if path.name == CURVE or (_is_ours(path) and path.name != archive):  # of an earlier state
+            with suppress(PermissionError):  # Windows keeps what is being read, until next time
+                path.unlink()
 
 
 def run_record(folder: Path) -> dict[str, Any]:
@@ -139,8 +141,17 @@ def run_record(folder: Path) -> dict[str, Any]:
 
 
 def read_run(folder: Path, settings_type: type[S]) -> Run[S]:
-    record = run_record(folder)
+    """Read the last checkpoint, and start again if a writer removes its archive meanwhile."""
+    while True:
+        record = run_record(folder)
+        try:
+            return _run_of(record, folder, settings_type)
+        except (InputError, OSError):
+            if run_record(folder).get("arrays") == record.get("arrays"):
+                raise
 
+
+def _run_of(record: dict[str, Any], folder: Path, settings_type: type[S]) -> Run[S]:
     def checked(values: dict[str, Any]) -> Choices:
         functions = [name for name, spec in settings_type.specs().items() if spec.kind is object]
         return settings_type.checked(values | dict.fromkeys(functions))  # a run names no code
@@ -190,7 +201,7 @@ def _named(arrays: dict[str, Array], suffix: str) -> list[str]:
 
 def _read_record(folder: Path) -> dict[str, Any]:
     try:
-        record = json.loads((folder / RECORD).read_bytes())
+        record = json.loads(patiently((folder / RECORD).read_bytes))
     except ValueError:
         record = None
     if not isinstance(record, dict) or record.get("format") != FORMAT:
