@@ -61,7 +61,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             failure = failure or str(error)
     if failure:
         with suppress(OSError):
-            _print(f"lightloop: {failure}", sys.stderr)
+            _print(" ".join(["lightloop:", *failure.split()]), sys.stderr)
     return status if failure else 0
 
 
