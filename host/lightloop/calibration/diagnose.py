@@ -131,9 +131,9 @@ def _has_short_loop(fit: Fit) -> bool:
     """The fit cannot feed light back before the ADC has seen it, and may find a later trip."""
     gains = fit.echoes(fit.residual, early=fit.lag - 1)  # the first is for a delay of 1
     at = peak(gains)
-    if at is not None and abs(gains[at]) > max(_FAINTEST_LOOP, fit.values.gain):
-        return at + 1 < _SHORTEST_DELAY
-    return bool(fit.echo) and fit.echo + fit.lag < _SHORTEST_DELAY
+    if at is None or at + 1 >= _SHORTEST_DELAY:
+        return False
+    return bool(abs(gains[at]) > max(_FAINTEST_LOOP, fit.values.gain))
 
 
 def _circulates(response: Array) -> bool:
