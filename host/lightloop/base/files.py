@@ -3,14 +3,19 @@
 import hashlib
 import json
 import os
-from collections.abc import Iterator, Mapping
+import time
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TypeVar
 
 Source = str | os.PathLike[str]
 
 PARTIAL = ".lightloop-partial"
+
+T = TypeVar("T")
+
+_WAITS = 100
 
 
 @contextmanager
@@ -22,7 +27,7 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
             yield file
             file.flush()
             os.fsync(file.fileno())
-        partial.replace(path)
+        patiently(lambda: partial.replace(path))
     except OSError as error:
         raise OSError(
             f"cannot write {path} ({error.strerror}); any earlier checkpoint is intact, "
@@ -30,6 +35,15 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         ) from error
     finally:
         partial.unlink(missing_ok=True)
+
+
+def patiently(access: Callable[[], T]) -> T:
+    """Try for a while, since Windows refuses to let a file be replaced and read at once."""
+    for _ in range(_WAITS):
+        with suppress(PermissionError):
+            return access()
+        time.sleep(0.02)
+    return access()
 
 
 def write_json(path: Path, values: dict[str, Any]) -> None:
