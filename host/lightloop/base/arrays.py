@@ -3,6 +3,7 @@
 import hashlib
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
@@ -10,6 +11,12 @@ Array = NDArray[Any]
 
 def split(total: int, size: int) -> list[slice]:
     return [slice(start, min(start + size, total)) for start in range(0, total, size)]
+
+
+def drawn(samples: Array, most: int, most_values: int, least: int = 1) -> Array:
+    """A fixed random choice of the samples. Every n-th could fall in step with the classes."""
+    count = min(most, max(most_values // samples[0].size, least), len(samples))
+    return np.asarray(samples[np.random.default_rng(0).choice(len(samples), count, replace=False)])
 
 
 def sha256(*arrays: Array) -> str:

@@ -10,6 +10,8 @@ from lightloop.errors import InputError
 
 MAX_CLASSES = 1000
 
+_OVERLOAD = 9.9e37  # what SCPI sends for infinity; it sends 9.91e37 for NaN
+
 
 def as_samples(x: ArrayLike, name: str = "x") -> Array:
     """Finite real numbers, with one sample per index of the first axis. Arrays are not copied."""
@@ -24,9 +26,16 @@ def as_samples(x: ArrayLike, name: str = "x") -> Array:
         )
     if not samples.size:
         raise InputError(f"{name} is empty, with shape {samples.shape}; give at least one sample")
-    if not np.isfinite([samples.min(), samples.max()]).all():
+    extremes = np.abs([float(samples.min()), float(samples.max())])
+    if not np.isfinite(extremes).all():
         first = next(i for i, sample in enumerate(samples) if not np.isfinite(sample).all())
         raise InputError(f"{name}[{first}] holds NaN or infinity; remove or fill such values")
+    if abs(extremes.max() / _OVERLOAD - 1) < 0.002:
+        first = int(abs(samples).argmax()) // samples[0].size
+        raise InputError(
+            f"{name}[{first}] holds 9.9e37, an instrument's code for an overload; "
+            "remove or fill such values"
+        )
     return samples
 
 

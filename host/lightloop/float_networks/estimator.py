@@ -8,14 +8,14 @@ import numpy as np
 
 from lightloop.base.arrays import Array
 from lightloop.base.fields import documented
-from lightloop.data.scaling import Scaling
+from lightloop.data.scaling import is_table
 from lightloop.errors import InputError
 from lightloop.float_networks.activations import Activation, activation, noisy
 from lightloop.float_networks.networks import Blueprint
 from lightloop.float_networks.rules import Stack
 from lightloop.float_networks.settings import FloatSettings
-from lightloop.training.classifier import Classifier
-from lightloop.training.epochs import Update, split_validation, suit_count, train_epochs
+from lightloop.training.classifier import Classifier, scaling_for
+from lightloop.training.epochs import Update, split_classes, suit_count, suit_table, train_epochs
 from lightloop.training.estimator import COMMON, Examples
 from lightloop.training.losses import Figures, classified, output_errors, softmax
 from lightloop.training.runs import Epoch, Run
@@ -72,16 +72,19 @@ class FloatNetwork(Classifier[FloatSettings]):
 
     def _start(self, examples: Examples) -> None:
         grids, _, classes = examples
-        settings = FloatSettings.resolve(suit_count(self._given, len(grids)))
+        table = is_table(grids.shape[1:])
+        choices = (suit_table if table else suit_count)(self._given, len(grids))
+        settings = FloatSettings.resolve(choices, table)
         settings.surrogate(np.cos, self._own_g)  # refuses a custom g that was not given
         plan = Blueprint(settings, grids.shape[1:], len(classes))
         plan.require_feasible(len(grids))
-        self._run = Run(self.kind, settings, Scaling.of(grids), classes, *plan.initial())
+        scaling = scaling_for(examples, choices)
+        self._run = Run(self.kind, settings, scaling, classes, *plan.initial())
 
     def _epochs(self, examples: Examples) -> Iterator[Epoch]:
         (grids, labels, _), settings, (_, stack) = examples, self.run.settings, self._build()
         (f, derivative), g = self.activation, self.g
-        held_out, kept = split_validation(len(labels), settings)
+        held_out, kept = split_classes(labels, settings, bool(self.run.scaling.balance))
 
         def step(update: Update) -> Figures:
             rough_f, rough_g = (noisy(each, settings.noise, update.random) for each in (f, g))

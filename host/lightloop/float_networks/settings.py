@@ -52,7 +52,7 @@ class FloatSettings(Surrogate, Schedule):
         return given
 
     @classmethod
-    def resolve(cls, choices: Choices) -> "FloatSettings":
+    def resolve(cls, choices: Choices, table: bool = False) -> "FloatSettings":
         """Make the choices that are left. The paper pairs cos with g = sin, and tanh with cos."""
         choices = _DEFAULTS[network := choices.get("network", cls.network)] | choices
         takes_g = FLOAT_RULES[choices.get("rule", cls.rule)].takes_g
@@ -60,4 +60,6 @@ class FloatSettings(Surrogate, Schedule):
         shape = shapes.get(choices["activation"], "derivative")
         # Adam moves every weight alike, so a node with more inputs needs a lower rate.
         rate = min((0.2 if network == "reservoir" else 0.6) / choices["nodes"], 1e-2)
+        if table and network == "dense":
+            rate /= 3  # at the rate for images, it learns a table's noise by heart
         return cls.of({"g_shape": shape, "rate": rate} | choices)

@@ -11,7 +11,6 @@ from lightloop.base.files import Source
 from lightloop.base.imported import imported
 from lightloop.calibration.session import BENCH, State
 from lightloop.calibration.sizing import Needs
-from lightloop.data.scaling import Scaling
 from lightloop.device.interface import Device
 from lightloop.device.streaming import noise_key
 from lightloop.errors import InputError
@@ -32,7 +31,7 @@ from lightloop.forward_forward.transforms import (
     through_loop,
 )
 from lightloop.training import probe
-from lightloop.training.classifier import Classifier
+from lightloop.training.classifier import Classifier, scaling_for
 from lightloop.training.estimator import Examples
 from lightloop.training.on_device import ON_DEVICE, OnDevice
 from lightloop.training.ridge import linear
@@ -93,14 +92,14 @@ class ForwardForward(Classifier[ForwardSettings], OnDevice[ForwardSettings]):
     def _start(self, examples: Examples) -> None:
         grids, _, classes = examples
         on_loop = {"transform": "loop"} if self._names_a_device else {}
-        choices = suit_data(on_loop | self._given, grids.shape[1:])
+        choices = suit_data(on_loop | self._given, grids.shape[1:], len(grids), len(classes))
         settings = ForwardSettings.of(choices)
-        if not int(len(grids) * settings.validation):
+        scaling, physics = scaling_for(examples, choices), settings.transform
+        if not (scaling.balance or int(len(grids) * settings.validation)):
             raise InputError(
                 f"none of {len(grids)} samples would be held out to choose the readout's "
                 "strength; raise validation, or give more samples"
             )
-        scaling, physics = Scaling.of(grids), settings.transform
         if settings.transform == "loop":
             settings, physics = self._resolve(choices), self._session.device.physics
         scales = {"scales": np.ones(settings.layers, np.float32)}

@@ -16,7 +16,7 @@ from lightloop.forward_forward.layer import KernelLayer
 from lightloop.forward_forward.readout import fit_readout
 from lightloop.forward_forward.settings import ForwardSettings
 from lightloop.forward_forward.stack import PART, Cascade
-from lightloop.training.epochs import Update, split_validation, train_epochs
+from lightloop.training.epochs import Update, split_classes, train_epochs
 from lightloop.training.goodness import (
     Judgement,
     by_class,
@@ -38,7 +38,8 @@ def train_stack(
     if "readout" in run.fixed:
         return
     s, classes = run.settings, len(run.classes)
-    held_out, kept = split_validation(len(labels), s)
+    table = bool(run.scaling.balance)
+    held_out, kept = split_classes(labels, s, table)
     neutral, pairs, read = _embedded(stack, grids), None, []
     if s.goodness != "classes" and s.epochs:
         twice = paired_labels(labels[kept], classes, np.random.default_rng([s.seed, 4]))
@@ -60,10 +61,11 @@ def train_stack(
         if s.layers - index <= s.readout_layers:
             read.append(neutral)
     began = time.perf_counter()
-    readout = fit_readout(read, labels, classes, kept, held_out)
+    readout = fit_readout(read, labels, classes, kept, held_out, table)
     run.fixed |= {"readout": readout.weights, "readout_trials": readout.trials}
     _, training, validation = readout.trials[readout.chosen].tolist()
-    yield Epoch(readout.loss, len(kept) / (time.perf_counter() - began), training, validation)
+    speed = len(kept) / (time.perf_counter() - began)
+    yield Epoch(readout.loss, speed, training, validation if len(held_out) else None)
 
 
 def train_layer(

@@ -11,6 +11,7 @@ from lightloop.training.ridge import Candidates, Moments
 MAX_FEATURES = 16384  # their sums and one factor take 4 GiB
 
 STRENGTHS = np.logspace(-4, 1, 11)  # for each training sample, of features of variance 1
+_RAISE = 0.35  # the power of a class's rarity that multiplies its score
 _PART = 1024
 
 
@@ -22,27 +23,39 @@ class RidgeClassifier(NamedTuple):
 
 
 def fit_readout(
-    maps: Sequence[Array], labels: Array, classes: int, kept: Array, held_out: Array
+    maps: Sequence[Array],
+    labels: Array,
+    classes: int,
+    kept: Array,
+    held_out: Array,
+    table: bool = False,
 ) -> RidgeClassifier:
-    """Fit the `kept` samples, at the strength that does best on those `held_out`."""
+    """Fit the `kept` samples, at the strength that does best on those `held_out`.
+
+    A `table` holds out too few rows for that, so its strength is cross-validated instead.
+    """
     targets = np.eye(classes, dtype=np.float32)
     moments = Moments(sum(each[0].size for each in maps), classes)
     for part in split(len(kept), _PART):
         moments.add(features(maps, kept[part]), targets[labels[kept[part]]])
     strengths = STRENGTHS * len(kept)
-    solutions = moments.solutions(strengths).astype(np.float32)
+    solutions = moments.solutions(strengths)
+    # Least squares hardly ever lets a rare class win, so a table's rare classes are raised.
+    raised = (np.bincount(labels).max() / np.bincount(labels)) ** _RAISE if table else 1
 
     def tried(samples: Array) -> tuple[Array, Candidates]:
-        candidates, truth = Candidates(solutions), labels[samples]
-        guesses = [
-            candidates.judge(features(maps, samples[p]), targets[truth[p]]).argmax(axis=2)
-            for p in split(len(samples), _PART)
-        ]
-        return (np.concatenate(guesses) == truth[:, None]).mean(axis=0), candidates
+        candidates, right = Candidates(solutions.astype(np.float32)), np.zeros(len(strengths))
+        for part in split(len(samples), _PART):
+            truth = labels[samples[part]]
+            outputs = candidates.judge(features(maps, samples[part]), targets[truth]) * raised
+            right += (outputs.argmax(axis=2) == truth[:, None]).sum(axis=0)
+        return right / max(len(samples), 1), candidates
 
     (training, fitted), (validation, unseen) = tried(kept), tried(held_out)
-    chosen, trials = unseen.best(), np.stack([strengths, training, validation], axis=1)
-    return RidgeClassifier(solutions[chosen], trials, chosen, float(fitted.errors[chosen]))
+    chosen = moments.cross_validated(strengths, solutions) if table else unseen.best()
+    weights = (solutions[chosen] * raised).astype(np.float32)
+    trials = np.stack([strengths, training, validation], axis=1)
+    return RidgeClassifier(weights, trials, chosen, float(fitted.errors[chosen]))
 
 
 def features(maps: Sequence[Array], samples: Array | slice = slice(None)) -> Array:

@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from lightloop.base.fields import Choices, setting
-from lightloop.data.scaling import is_image
+from lightloop.data.scaling import is_image, is_table
 from lightloop.errors import InputError
 from lightloop.settings import LoopSettings, Schedule, Size
+from lightloop.training.epochs import suit_table
 
 #: All were chosen on validation data.
 PRESETS: dict[str, dict[str, Any]] = {
@@ -42,6 +43,8 @@ _DENSE: dict[str, Any] = dict(
     affine=False,
     rate=1e-3,
 )
+_TABLE: dict[str, Any] = dict(goodness="classes", sharpness=0.5, rate=1e-2, decay=0.5, epochs=30)
+_TABLE_DEPTH = 3.0  # beyond it, the physics folds a row's activity back on itself
 _DEPTHS: dict[str, float] = {"fibre": 4.0, "loop": 2.4}
 #: Each setting that only some choices of another use, with that other and those choices.
 _USERS = {
@@ -112,11 +115,14 @@ class ForwardOnLoop(LoopSettings, ForwardSettings):
         return super().of(choices) if on_loop else ForwardSettings.of(choices)
 
 
-def suit_data(given: Choices, shape: tuple[int, ...]) -> Choices:
-    """The given settings, over those of their preset and those that suit grids of this shape."""
+def suit_data(given: Choices, shape: tuple[int, ...], count: int, classes: int) -> Choices:
+    """The given settings, over those of their preset and those that suit `count` such grids."""
     usual = PRESETS.get(given.get("preset", ""), {})
     if given.get("layer", "conv" if is_image(shape) else "dense") == "dense":
         usual = usual | _DENSE
+    goodness = given.get("goodness", "threshold" if "threshold" in given else "classes")
+    if is_table(shape) and goodness == "classes":
+        usual = usual | suit_table(_TABLE, count) | {"nodes": max(_DENSE["nodes"], 2 * classes)}
     s = ForwardSettings.of(usual | given)
     if s.layer == "dense" and max(s.kernel, s.dilation, s.pool, s.shift + 1) > 1:
         raise InputError("kernel, dilation, pool and shift are for conv layers; leave them out")
@@ -128,7 +134,8 @@ def suit_data(given: Choices, shape: tuple[int, ...]) -> Choices:
     if not s.kernel % 2:
         raise InputError(f"kernel must be odd, not {s.kernel}")
     require_used(s, {name: value for name, value in given.items() if value != usual.get(name)})
-    return {"depth": _DEPTHS.get(s.transform, 0.0)} | usual | given
+    depth = _DEPTHS.get(s.transform, 0.0)
+    return {"depth": min(depth, _TABLE_DEPTH) if is_table(shape) else depth} | usual | given
 
 
 def require_used(settings: ForwardSettings, given: Mapping[str, Any]) -> None:

@@ -18,6 +18,7 @@ PART = 256  # samples that cross the physics at a time
 
 _CACHED = 64  # samples at a time, so that a layer's copies stay in the cache
 _MARGIN = 2  # pixels round an image; the label is in the top ones
+_OPEN_BIAS = 8.0  # that a table's units start with
 _FULL_SCALE = 0.999  # the share of a layer's activity that the modulator does not clip
 
 
@@ -59,6 +60,9 @@ class Cascade:
             )
         if f"{prefix}kernels" not in parameters:
             weights = layer.initial_weights(np.random.default_rng([s.seed, 3, index]))
+            if self._run.scaling.balance and groups > 1:
+                # With every ReLU open, goodness starts linear in a row, and bends only as needed.
+                weights["bias"] = np.full_like(weights["bias"], _OPEN_BIAS)
             parameters |= {prefix + name: Parameter.starting_at(w) for name, w in weights.items()}
         own = {n.removeprefix(prefix): p for n, p in parameters.items() if n.startswith(prefix)}
         return layer, own

@@ -47,7 +47,18 @@ def build_network(
 ) -> Network:
     g_turn, g_table = turn_and_table(settings, own_g)
     dimensions, bits = 2 if settings.feed == "patches" else 1, board.core.operand_bits
-    shared = "nodes", "layers", "phase", "group", "rule", "g", "seed", "readout", "deep_rate"
+    shared = (
+        "nodes",
+        "layers",
+        "phase",
+        "group",
+        "rule",
+        "g",
+        "seed",
+        "readout",
+        "first_rate",
+        "deep_rate",
+    )
     network = Network(
         steps,
         inputs,

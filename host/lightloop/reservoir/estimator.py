@@ -11,18 +11,17 @@ from lightloop.base.arrays import Array
 from lightloop.base.fields import Choices, documented
 from lightloop.calibration.session import State
 from lightloop.data.augment import augmented
-from lightloop.data.scaling import Scaling
 from lightloop.device.interface import Device
 from lightloop.reservoir.assembly import build_network, require_used, resolve
 from lightloop.reservoir.feed import as_steps, suit_data, whitening_for
 from lightloop.reservoir.g import slope
 from lightloop.reservoir.network import Network
-from lightloop.reservoir.presets import with_preset
+from lightloop.reservoir.presets import suit_training, with_preset
 from lightloop.reservoir.settings import Feed, Settings, Stacking
 from lightloop.reservoir.trainer import Trainer, initial_parameters
 from lightloop.reservoir.true_gradient import mask_gradients
-from lightloop.training.classifier import Classifier
-from lightloop.training.epochs import Update, split_validation, suit_count, train_epochs
+from lightloop.training.classifier import Classifier, scaling_for
+from lightloop.training.epochs import Update, split_classes, train_epochs
 from lightloop.training.estimator import Examples
 from lightloop.training.losses import Figures, classified
 from lightloop.training.on_device import ON_DEVICE, OnDevice
@@ -55,11 +54,10 @@ class DeepReservoir(Classifier[Settings], OnDevice[Settings]):
 
     def _start(self, examples: Examples) -> None:
         grids, _, classes = examples
-        choices = suit_count(
-            suit_data(with_preset(self._given, grids), grids.shape[1:]), len(grids)
-        )
+        choices = suit_data(with_preset(self._given, grids), grids.shape[1:])
+        choices = suit_training(choices, grids.shape[1:], len(grids), len(classes))
         Surrogate.of(choices).surrogate(slope, self._own_g)  # refuses a custom g with no function
-        scaling = Scaling.of(grids)
+        scaling = scaling_for(examples, choices)
         whitening = whitening_for(grids, scaling, Feed.of(choices))
         settings = resolve(choices, self._session, free_nodes="nodes" not in choices)
         preset = with_preset({"preset": settings.preset}, grids) if settings.preset else {}
@@ -68,13 +66,13 @@ class DeepReservoir(Classifier[Settings], OnDevice[Settings]):
         self._run = run = Run(
             self.kind, settings, scaling, classes, {}, fixed, physics=device.physics
         )
-        run.parameters = initial_parameters(self._network(device))
+        run.parameters = initial_parameters(self._network(device), bool(scaling.balance))
         self._scores_of(self._prepare(), scaling.quantise(grids[: settings.group], device))
 
     def _epochs(self, examples: Examples) -> Iterator[Epoch]:
         run, trainer, labels = self.run, self._prepare(), examples.targets
         settings, operands = run.settings, run.scaling.quantise(examples.inputs, trainer.device)
-        held_out, kept = split_validation(len(labels), settings)
+        held_out, kept = split_classes(labels, settings, bool(run.scaling.balance))
         correlation = eta(slope, settings.surrogate(slope, self._own_g))
         batches = math.ceil(len(kept) / settings.batch)
         measures: Figures = {}

@@ -59,7 +59,8 @@ class Network:
     merge: int = 1  # neighbouring steps that become one step of the layer above
     pool: int = 1  # neighbouring steps of the first layer that share their weights in a readout
     readout: str = "last"  # or every: the layers whose states add to the scores
-    deep_rate: float = 1.0  # the share of the learning rate that masks above the first get
+    first_rate: float = 1.0  # the share of the learning rate that the first mask gets
+    deep_rate: float = 1.0  # the same, for masks above it
     g_turn: float = math.pi / 2  # added to the phase for g
     g_table: tuple[float, ...] = ()  # an estimated g over one turn, if it is not the cosine
     stack: tuple[tuple[Loop, float], ...] = ()  # each layer's loop and phase, unless they share

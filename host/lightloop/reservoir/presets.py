@@ -9,8 +9,10 @@ import numpy as np
 
 from lightloop.base.arrays import Array
 from lightloop.base.fields import Choices
-from lightloop.data.scaling import is_image
+from lightloop.data.scaling import is_image, is_table
 from lightloop.errors import InputError
+from lightloop.settings import Size
+from lightloop.training.epochs import suit_count, suit_table
 
 Kind = Literal["drawings", "grey", "colour"]
 
@@ -71,6 +73,23 @@ def with_preset(given: Choices, grids: Array) -> Choices:
         if given.get("feed") != "rows":
             preset |= {"patch": round(patch), "stride": math.ceil(stride)}
     return preset | given
+
+
+def suit_training(choices: Choices, shape: tuple[int, ...], count: int, classes: int) -> Choices:
+    """Choose how `count` grids of this shape are trained on."""
+    if not is_image(shape):
+        # In a group, the loop would carry one sample into the next, unrelated one.
+        choices = {"group": 1} | choices
+    if not is_table(shape):
+        return suit_count(choices, count)
+    # Masks would learn a few rows of many classes by heart, so they then leave more to the
+    # readout, which learns faster in their place.
+    first = min(max(count / (5 * classes**2), 0.03), 1)
+    deep = min(max(count / 600, 0.1), first)
+    rate = 2e-3 * (2 - first) * min(202 / choices.get("nodes", Size.nodes), 3)
+    shares = dict(first_rate=round(first, 2), deep_rate=round(deep, 2))
+    usual = dict(readout="every", rate=round(rate, 7), **shares)
+    return usual | suit_table(choices, count)
 
 
 def _kind_of(grids: Array) -> Kind:

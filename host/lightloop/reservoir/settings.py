@@ -67,7 +67,16 @@ class Settings(Stacking, Surrogate, LoopSettings, Schedule, Feed):
 
     preset: str = setting("", "a published choice of the other settings", "paper", "best")
     rate: float = Schedule.like("rate", AUTOMATIC, usually="0.202 / nodes, at most 0.003")
-    deep_rate: float = setting(1.0, "the share of the rate for masks above the first", 0.0, 100.0)
+    first_rate: float = setting(
+        1.0, "the share of the rate for the first mask", 0.0, 100.0, usually="1, or less for tables"
+    )
+    deep_rate: float = setting(
+        1.0,
+        "the share of the rate for masks above the first",
+        0.0,
+        100.0,
+        usually="1, or less for tables",
+    )
 
     @classmethod
     def checked(cls, given: Mapping[str, Any]) -> Choices:

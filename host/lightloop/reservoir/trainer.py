@@ -15,14 +15,23 @@ from lightloop.reservoir.weights import Weights
 from lightloop.training.losses import output_errors, softmax
 from lightloop.training.optimiser import Coefficients, Parameter, update
 
+_MOST_ORTHOGONAL = 1024  # rows and columns; the cost grows as the cube
+
 
 def matrices_of(network: Network) -> list[Matrix]:
     return RULES[network.rule].layout(network).matrices
 
 
-def initial_parameters(network: Network) -> dict[str, Parameter]:
-    random = np.random.default_rng(network.seed)
-    return {m.name: Parameter.starting_at(m.initial(random)) for m in matrices_of(network)}
+def initial_parameters(network: Network, orthogonal: bool = False) -> dict[str, Parameter]:
+    """`orthogonal` masks pass every direction of their inputs alike, as random ones do not."""
+    random, parameters = np.random.default_rng(network.seed), {}
+    for matrix in matrices_of(network):
+        weights = matrix.initial(random)
+        if orthogonal and matrix.role is Role.MASK and min(weights.shape) <= _MOST_ORTHOGONAL:
+            left, gains, right = np.linalg.svd(weights[:-1].astype(float), full_matrices=False)
+            weights[:-1] = left @ right * np.sqrt(np.square(gains).mean())
+        parameters[matrix.name] = Parameter.starting_at(weights)
+    return parameters
 
 
 class Trainer:
@@ -90,7 +99,7 @@ class Trainer:
     def descend(self, images: float, step: int, rate: float, decay: float) -> None:
         """Take an AdamW step along the gradients, divided by `images`."""
         for each, gradient in self.gradients():
-            deep = each.matrix.role is Role.MASK and each.matrix.layer
-            own_rate = rate * self.network.deep_rate if deep else rate
+            share = self.network.deep_rate if each.matrix.layer else self.network.first_rate
+            own_rate = rate * share if each.matrix.role is Role.MASK else rate
             coefficients = Coefficients.at(step, own_rate, decay, each.gradient_unit / images)
             each.upload(update(each.parameter, gradient, coefficients))

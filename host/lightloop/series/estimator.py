@@ -15,6 +15,7 @@ from lightloop.calibration.session import State
 from lightloop.contract.formats import WIDE_BITS
 from lightloop.data.scaling import Scaling
 from lightloop.data.sets import Dataset
+from lightloop.data.strays import require_no_strays
 from lightloop.device.interface import Device
 from lightloop.errors import InputError
 from lightloop.series.benchmarks import benchmark_in
@@ -142,6 +143,8 @@ class SeriesReservoir(OnDevice[SeriesSettings]):
             targets = indices.astype("<i4")
         elif not varies(targets).any():
             raise InputError("every training target is the same; check how y was saved")
+        else:
+            require_no_strays(targets)
         first, *others = _frames(x)
         for sequence in others:
             require_columns(sequence, column_names(first))
@@ -167,7 +170,13 @@ class SeriesReservoir(OnDevice[SeriesSettings]):
         assert isinstance(examples, Recordings)
         return Fitting(self.run, examples, self._device()).epochs(self.progress)
 
-    def _inputs(self, x: Any, check_unit: bool = True) -> Sequences:
+    def _inputs(self, x: Any) -> Sequences:
+        values, lengths = self._as_given(x)
+        self.run.scaling.require_series(values, self.run.notes.get("columns") or ())
+        return standardised(values, lengths, self.run.scaling)
+
+    def _as_given(self, x: Any) -> Sequences:
+        """The steps in their own unit, if they have the channels of the training data."""
         (values, lengths), scaling = as_inputs(x), self.run.scaling
         if values.shape[1] != scaling.shape[1]:
             raise InputError(
@@ -176,9 +185,7 @@ class SeriesReservoir(OnDevice[SeriesSettings]):
             )
         for sequence in _frames(x):
             require_columns(sequence, self.run.notes.get("columns"))
-        if check_unit:
-            scaling.require_alike(values)
-        return standardised(values, lengths, scaling)
+        return Sequences(values, lengths)
 
     def _states(self, inputs: Sequences, first: int = 0) -> Features:
         run = self.run
@@ -215,6 +222,7 @@ class SeriesReservoir(OnDevice[SeriesSettings]):
             require_same_kind(truth, run.classes)
         elif truth[0].size == readout[0].size:
             truth = truth.reshape(-1, *readout.shape[1:])
+            require_no_strays(truth, run.fixed.get("bounds"))
         else:
             raise InputError(
                 f"y has steps of {truth[0].size} values, and the network gives "

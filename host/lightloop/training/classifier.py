@@ -13,7 +13,11 @@ from lightloop.base.checks import (
     require_columns,
     require_same_kind,
 )
-from lightloop.data.scaling import as_grids
+from lightloop.base.fields import Choices
+from lightloop.data.scaling import Scaling, as_grids, is_table
+from lightloop.settings import Schedule
+from lightloop.training.baseline import baseline_scores, fit_baseline
+from lightloop.training.epochs import split_classes
 from lightloop.training.estimator import Estimator, Examples
 from lightloop.training.losses import softmax
 from lightloop.training.runs import S
@@ -34,8 +38,8 @@ class Classifier(Estimator[S]):
         """The readout's outputs, with a column for each of `run.classes`."""
         self._require_finished()
         samples = as_samples(x)
-        self.run.scaling.require_alike(samples)
         require_columns(x, self.run.notes.get("columns"))
+        self.run.scaling.require_alike(samples, self.run.notes.get("columns") or ())
         return self._scores(as_grids(samples))
 
     def decision_function(self, x: ArrayLike) -> Array:
@@ -64,7 +68,13 @@ class Classifier(Estimator[S]):
         return float((self.predict(x) == labels).mean())
 
     def evaluate(self, x: ArrayLike, y: ArrayLike) -> dict[str, float]:
-        return {"accuracy": self.score(x, y)}
+        """The accuracy, and that of a linear classifier fitted to the same training data."""
+        run, figures = self.run, {"accuracy": self.score(x, y)}
+        if run.baseline is not None:
+            grids = as_grids(as_samples(x))
+            guesses = run.classes[baseline_scores(grids, run.scaling, run.baseline).argmax(axis=1)]
+            figures["linear_accuracy"] = float((guesses == as_labels(y, len(grids))).mean())
+        return figures
 
     def validation(self) -> dict[str, float | None]:
         return {"accuracy": self.run.history[-1].validation_accuracy}
@@ -75,5 +85,18 @@ class Classifier(Estimator[S]):
         self._note_columns(x)
         return Examples(grids, labels.astype("<i4"), classes)
 
+    def _finish(self, examples: Examples) -> None:
+        self.run.baseline = fit_baseline(examples.inputs, examples.targets, self.run.scaling)
+
     def _probabilities(self, x: ArrayLike) -> Array:
         return softmax(self.scores(x))
+
+
+def scaling_for(examples: Examples, choices: Choices) -> Scaling:
+    """A table's balance sees the labels, so it is kept from the rows that are held out."""
+    grids, labels, _ = examples
+    scaling = Scaling.of(grids)
+    if not is_table(scaling.shape):
+        return scaling
+    schedule = Schedule.of(choices)
+    return scaling.balanced(grids, labels, split_classes(labels, schedule, True)[1])

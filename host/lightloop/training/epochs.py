@@ -86,6 +86,26 @@ def suit_count(choices: Choices, count: int) -> Choices:
     return choices | {"batch": min(Schedule.batch, 8 * max(count // 80, 1))}
 
 
+def suit_table(choices: Choices, count: int) -> Choices:
+    """Give a table at least ten updates an epoch, and more decay the fewer rows it has."""
+    batch = min(math.ceil(count / 10), max(count // 100, 32), Schedule.batch)
+    return {"batch": batch, "decay": round(min(max(600 / count, Schedule.decay), 3), 2)} | choices
+
+
+def split_classes(labels: Array, settings: Schedule, in_proportion: bool) -> list[Array]:
+    """As `split_validation`; or with each class in proportion, and keeping at least half."""
+    held_out, kept = split_validation(len(labels), settings)
+    if not in_proportion:
+        return [held_out, kept]
+    order, counts = np.concatenate([held_out, kept]), np.bincount(labels)
+    by_class = np.argsort(labels[order], kind="stable")
+    # The share of its class that is gone once a sample, and all before it, are held out.
+    gone = np.empty(len(order))
+    gone[by_class] = np.concatenate([np.arange(1, count + 1) / count for count in counts])
+    order = order[np.argsort(gone, kind="stable")]
+    return np.split(order, [min(len(held_out), np.count_nonzero(gone <= 0.5))])
+
+
 def split_validation(count: int, settings: Schedule) -> list[Array]:
     """The numbers of the samples that are held out, and of those that train."""
     order = np.random.default_rng([settings.seed, 1]).permutation(count)

@@ -86,6 +86,9 @@ class Estimator(Params, Keyworded, ABC, Generic[S]):
     def _epochs(self, examples: Examples) -> Iterator[Epoch]:
         """Train on from the run's history. A checkpoint follows each epoch, and the end."""
 
+    def _finish(self, examples: Examples) -> None:
+        """Add to the run whatever follows its last epoch."""
+
     @property
     def run(self) -> Run[S]:
         if self._run is None:
@@ -197,6 +200,7 @@ class Estimator(Params, Keyworded, ABC, Generic[S]):
                 run.history.append(epoch)
                 self._checkpoint(out)
             self._remember_physics()
+            self._finish(examples)
             run.finished = True
             self._checkpoint(out)
         if out is not None:

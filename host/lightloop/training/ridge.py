@@ -63,6 +63,17 @@ class Moments:
             solution[n] = mean[n:] - mean[:n] @ solution[:n]
         return solutions
 
+    def cross_validated(self, strengths: Array, solutions: Array) -> int:
+        """The index of the solution that generalised cross-validation prefers.
+
+        That estimates the error on each sample if it were left out, so no samples are set aside.
+        """
+        n, sums = self.features, self._products[: self.features, -1]
+        centred = self._products[:n, :n] - np.outer(sums, sums / self.count)
+        variances = np.linalg.eigvalsh(centred, "U").clip(0)
+        freedom = self.count - 1 - (variances / (variances + strengths[:, None])).sum(axis=1)
+        return int(np.argmin([self.loss(each) for each in solutions] / freedom**2))
+
     def loss(self, solution: Array) -> float:
         """The mean square error of one solution, over all samples and outputs."""
         from scipy.linalg.blas import dsymm

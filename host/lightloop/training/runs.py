@@ -60,6 +60,7 @@ class Run(Generic[S]):
     given: Choices = field(default_factory=dict)  # those of the settings that the user chose
     probe: Array | None = None  # the physics' response to a fixed drive
     ideal: bool = False  # whether it was trained without converters or noise
+    baseline: Array | None = None  # a linear classifier to compare with; no part of the network
 
     @property
     def weights_sha256(self) -> str:
@@ -85,12 +86,9 @@ def require_vacant(folder: Path, overwrite: bool) -> None:
 
 def write_run(folder: Path, run: Run[Any]) -> None:
     archive = f"arrays-{secrets.token_hex(4)}.npz"
-    arrays = {
-        "classes": run.classes,
-        "input_mean": run.scaling.mean,
-        "input_deviation": run.scaling.deviation,
-    }
+    arrays = {"classes": run.classes} | run.scaling.arrays()
     arrays |= {} if run.probe is None else {"probe": run.probe}
+    arrays |= {} if run.baseline is None else {"baseline": run.baseline}
     arrays |= {f"{name}.fixed": array for name, array in run.fixed.items()}
     for name, parameter in run.parameters.items():
         arrays |= {f"{name}.{part}": array for part, array in vars(parameter).items()}
@@ -151,12 +149,7 @@ def read_run(folder: Path, settings_type: type[S]) -> Run[S]:
         run = Run(
             record["kind"],
             settings_type.of(chosen),
-            Scaling(
-                tuple(record["input_shape"]),
-                arrays["input_mean"],
-                arrays["input_deviation"],
-                float(record["input_range"]),
-            ),
+            Scaling.stored(record["input_shape"], record["input_range"], arrays),
             arrays["classes"],
             {
                 name: Parameter(
@@ -176,6 +169,7 @@ def read_run(folder: Path, settings_type: type[S]) -> Run[S]:
             arrays.get("probe"),
             bool(record.get("ideal", dict(record["notes"]).get("device") == "ideal")),
         )
+        run.baseline = arrays.get("baseline")
         if run.weights_sha256 != record["weights_sha256"]:
             raise ValueError("its weights do not match their digest")
     except (FileNotFoundError, KeyError, TypeError, ValueError) as error:
