@@ -123,7 +123,7 @@ def test_a_stream_refuses_another_unit_but_not_a_spike_or_a_quiet_stretch():
         live = net.stream()
         answers = np.concatenate([live(piece) for piece in np.split(honest, 30)])
         assert same(answers, net.predict(honest))
-    for other in (x / [1, 1, 1000, 1], np.vstack([x[:100], x[100:] + [273, 0, 0, 0]])):
+    for other in (x / [1, 1, 1000, 1], np.vstack([x[:100], x[100:] + np.eye(4)[0] * 273])):
         live = net.stream()
         with pytest.raises(ll.InputError, match="same unit"):
             for piece in np.split(other, 30):
