@@ -1,5 +1,7 @@
 """The errors that Lightloop raises on purpose. Each message names a cause and a remedy."""
 
+import sys
+
 
 class LightloopError(Exception):
     """The base class; the command line prints these as one line."""
@@ -11,6 +13,17 @@ class InputError(LightloopError, ValueError):
 
 class DeviceError(LightloopError, RuntimeError):
     """A device is missing, is not the expected one, or failed while it worked."""
+
+
+def not_fitted(message: str) -> InputError:
+    """An `InputError` that is also scikit-learn's `NotFittedError`, if that has been imported."""
+    if (exceptions := sys.modules.get("sklearn.exceptions")) is None:
+        return InputError(message)
+    pickled = {"__reduce__": lambda _: (not_fitted, (message,))}
+    error: InputError = type("NotFittedError", (InputError, exceptions.NotFittedError), pickled)(
+        message
+    )
+    return error
 
 
 def needs_extra(user: str, error: ModuleNotFoundError, extra: str) -> str:

@@ -11,12 +11,23 @@ import pandas as pd
 import pytest
 from scipy import sparse
 from sklearn.base import clone, is_classifier, is_regressor
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.datasets import load_iris
+from sklearn.ensemble import BaggingClassifier, StackingClassifier, VotingClassifier
 from sklearn.exceptions import NotFittedError
-from sklearn.metrics import accuracy_score, log_loss, r2_score, roc_auc_score
-from sklearn.model_selection import GridSearchCV, TimeSeriesSplit, cross_val_score
+from sklearn.metrics import accuracy_score, get_scorer, log_loss, r2_score, roc_auc_score
+from sklearn.model_selection import (
+    FixedThresholdClassifier,
+    GridSearchCV,
+    TimeSeriesSplit,
+    TunedThresholdClassifierCV,
+    cross_val_predict,
+    cross_val_score,
+)
+from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import check_estimator
 from sklearn.utils.validation import check_is_fitted
 
 import lightloop as ll
@@ -229,6 +240,110 @@ def test_scikit_learn_is_not_imported_unless_it_calls():
     script = (
         "import copy, pickle, sys; from lightloop import *;"
         "pickle.dumps(copy.deepcopy(DeepReservoir().set_params(nodes=3)));"
+        "from unittest import TestCase;"
+        "TestCase().assertRaises(InputError, FloatNetwork().predict, [[1]]);"
         "assert not {'sklearn', 'pandas', 'torch'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+WRAPPERS = {
+    "fixed threshold": FixedThresholdClassifier,
+    "tuned threshold": lambda net: TunedThresholdClassifierCV(net, cv=2),
+    "calibrated": lambda net: CalibratedClassifierCV(net, cv=2),
+    "stacked": lambda net: StackingClassifier([("net", net)], cv=2),
+    "voting": lambda net: VotingClassifier(
+        [("net", net)], voting="soft" if hasattr(net, "predict_proba") else "hard"
+    ),
+    "bagged": lambda net: BaggingClassifier(net, 2, random_state=0),
+    "one against the rest": OneVsRestClassifier,
+}
+
+
+@classifiers
+@pytest.mark.parametrize("wrapper", WRAPPERS)
+def test_it_classifies_inside_other_classifiers(kind, wrapper):
+    y = np.where(LABELS == "on", "on", "other") if "threshold" in wrapper else LABELS
+    model = WRAPPERS[wrapper](small(kind, layers=1)).fit(FRAME, y)
+    found = model.predict(FRAME)
+    assert found.shape == y.shape and (found == y).mean() > 0.9
+    assert model.n_features_in_ == 6
+
+
+@pytest.mark.parametrize("kind", ["reservoir", "float"])
+def test_scorers_and_folds_get_the_probabilities_of_the_right_class(kind):
+    y = LABELS == "on"
+    net = small(kind).fit(X, y)
+    chance = net.predict_proba(X)[:, 1]
+    assert get_scorer("neg_brier_score")(net, X, y) == pytest.approx(-np.mean((chance - y) ** 2))
+    assert get_scorer("neg_log_loss")(net, X, y) == pytest.approx(-log_loss(y, chance))
+    assert get_scorer("roc_auc")(net, X, y) == pytest.approx(roc_auc_score(y, chance))
+    strict = FixedThresholdClassifier(net, threshold=float(np.quantile(chance, 0.9))).fit(X, y)
+    np.testing.assert_array_equal(strict.predict(X), chance >= strict.threshold)
+    folds = cross_val_predict(net, X, LABELS, cv=2, method="predict_proba")
+    assert (np.unique(LABELS)[folds.argmax(axis=1)] == LABELS).mean() > 0.9
+
+
+@every_kind
+def test_the_features_are_counted_and_named_once_fitted(kind, tmp_path):
+    net = small(kind)
+    assert not hasattr(net, "n_features_in_") and not hasattr(net, "feature_names_in_")
+    net.fit(FRAME, targets(kind)).save(tmp_path)
+    for each in (net, ll.load_run(tmp_path)):
+        assert (each.n_features_in_, each.feature_names_in_.tolist()) == (6, list("abcdef"))
+    assert net.fit(X[:, :4], targets(kind)).n_features_in_ == 4
+    assert not hasattr(net, "feature_names_in_")
+
+
+@every_kind
+def test_the_unfitted_error_is_both_libraries(kind, tmp_path):
+    net = small(kind)
+    for use in (net.predict, lambda x: net.score(x, targets(kind)), lambda _: net.save(tmp_path)):
+        with pytest.raises(NotFittedError, match="call fit") as caught:
+            use(X)
+        for error in (caught.value, pickle.loads(pickle.dumps(caught.value))):
+            assert isinstance(error, ll.InputError) and isinstance(error, NotFittedError)
+
+
+#: These want scikit-learn's words or type of error. Lightloop refuses the same input in its own.
+OTHER_WORDS = {
+    "check_classifiers_regression_target",
+    "check_complex_data",
+    "check_dtype_object",
+    "check_estimators_empty_data_messages",
+    "check_fit2d_1sample",
+    "check_fit2d_predict1d",
+    "check_n_features_in_after_fitting",
+    "check_requires_y_none",
+}
+BY_DESIGN = {
+    "check_do_not_raise_errors_in_init_or_set_params": "a bad setting is refused at once",
+    "check_no_attributes_set_in_init": "`notes` can be filled before fit",
+    "check_parameters_default_constructible": "a default in get_params would overrule a preset",
+}
+OF_CLASSIFIERS = {"check_supervised_y_2d": "a column of labels is taken without a warning"}
+OF_SERIES = {
+    "check_fit1d": "a series may have one channel",
+    "check_methods_sample_order_invariance": "a step's answer depends on those before it",
+    "check_methods_subset_invariance": "the same",
+    "check_regressor_data_not_an_array": "its stand-in for an array forbids np.shape",
+}
+
+
+@every_kind
+@pytest.mark.filterwarnings("ignore:Estimator .* does not inherit", "ignore:.* during set_params")
+def test_scikit_learns_own_checks_pass_but_for_those_named(kind):
+    # Noise is off, since the checks want a row's scores to be the same wherever it stands.
+    quiet = {"device": "ideal", "group": 1}
+    keywords = {
+        "reservoir": quiet,
+        "forward-forward": quiet | {"validation": 0.25},
+        "series": {"device": "ideal"},
+    }
+    results = check_estimator(small(kind, **keywords.get(kind, {})), on_fail=None, on_skip=None)
+    failed = {r["check_name"]: r["exception"] for r in results if r["status"] == "failed"}
+    expected = BY_DESIGN | (OF_SERIES if kind == "series" else OF_CLASSIFIERS)
+    assert {name: failed[name] for name in failed.keys() - expected.keys() - OTHER_WORDS} == {}
+    for name in failed.keys() & OTHER_WORDS:
+        assert ll.InputError in (type(failed[name]), type(failed[name].__cause__)), name
+    assert sum(each["status"] == "passed" for each in results) >= 35

@@ -35,7 +35,8 @@ BOARD, LOOP = BOARDS["pynq-z2"], Calibration(NODES + 1)
 
 def reservoir(outputs=3, **keywords):
     torch.manual_seed(0)
-    return DelayReservoir(STEPS, INPUTS, outputs, **{"nodes": NODES, "progress": False} | keywords)
+    usual = {"nodes": NODES, "group": 8, "progress": False}
+    return DelayReservoir(STEPS, INPUTS, outputs, **usual | keywords)
 
 
 def normal(*shape, seed=1):
@@ -351,11 +352,11 @@ def test_an_instrument_is_called_once_a_layer_is_shared_by_copies_and_may_fail()
 
     def respond(drive):
         calls.append(len(drive))
-        return np.tanh(drive) if len(calls) != 7 else None
+        return np.tanh(drive) if len(calls) != 9 else None
 
     module = reservoir(device=ll.Instrument(respond), phase=0.0)
     expected = step(module, X[:16], ERRORS[:16])
-    assert calls[1:] == [2, 2]  # after the probe
+    assert calls[3:] == [2, 2]  # after the probes
 
     def fail():
         with pytest.raises(ll.DeviceError, match="returned None"):
@@ -386,6 +387,7 @@ def test_only_a_named_device_is_closed(monkeypatch):
     assert len(closed) == 2
 
 
+@pytest.mark.filterwarnings("ignore:`torch.jit.trace")
 def test_misuse_is_named():
     module = reservoir()
     module.measure(X)
@@ -403,8 +405,13 @@ def test_misuse_is_named():
         "must be a tensor": lambda: module(X.numpy()),
         "input holds NaN": lambda: reservoir()(X.log()),
         "times as large": lambda: module(X * 255),
+        "cannot be traced": lambda: torch.jit.trace(module, X),
+        "cannot be traced or": lambda: torch.fx.symbolic_trace(module),
+        "traced or exported": lambda: module(X.to("meta")),
+        "leave preserve_rng_state on": lambda: checkpoint(
+            module, X, use_reentrant=False, preserve_rng_state=False
+        ).backward(ERRORS),
         "constant or not finite": lambda: module.measure(X * 0),
-        "reached the reservoir holds NaN": lambda: step(module, errors=ERRORS.log()),
         "diverged": lambda: diverged(X),
         "no gradient to the layers before": lambda: step(reservoir(rule="readout")),
         "create_graph": lambda: torch.autograd.grad(
@@ -437,3 +444,213 @@ def test_a_scale_beyond_the_modules_floats_is_refused_until_it_has_doubles(unit,
 def test_a_sparse_input_is_refused_by_name():
     with pytest.raises(ll.InputError, match="sparse tensor"):
         reservoir()(X.to_sparse())
+
+
+def between_digital_layers():
+    middle = reservoir()
+    return nn.Sequential(nn.Linear(INPUTS, INPUTS), middle, nn.Tanh(), nn.Linear(3, 3))
+
+
+def test_a_grad_scaler_skips_overflows_and_then_takes_the_plain_step():
+    def trained(scaler):
+        model, skipped = between_digital_layers().eval(), 0
+        optimiser, before = torch.optim.SGD(model.parameters(), 0.1), model[0].weight.clone()
+        while torch.equal(model[0].weight, before) and skipped < 20:
+            optimiser.zero_grad()
+            with torch.autocast("cpu", torch.float16):
+                loss = mse_loss(model(X), ERRORS)
+            scaler.scale(loss).backward()
+            scaler.step(optimiser)
+            scaler.update()
+            skipped += 1
+        return skipped - 1, {name: each.grad for name, each in model.named_parameters()}
+
+    skipped, found = trained(torch.amp.GradScaler("cpu", init_scale=2.0**24))
+    assert 0 < skipped < 10
+    assert_near(found, trained(torch.amp.GradScaler("cpu", enabled=False))[1], 0.02)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("error", [math.inf, math.nan, 3e38])
+def test_an_overflow_reaches_every_gradient_and_spoils_no_later_one(error):
+    module = reservoir().eval()
+    expected, found = step(module), step(module, errors=torch.full_like(ERRORS, error))
+    assert [name for name, each in found.items() if each.isfinite().all()] == ["outputs"]
+    assert_same(step(module), expected)
+
+
+@pytest.mark.parametrize("reentrant", [True, False])
+@pytest.mark.parametrize("reseeded", [True, False])
+def test_checkpointing_repeats_the_noise_of_training(reentrant, reseeded):
+    def gradients(call):
+        model, found = between_digital_layers(), []
+        for _ in range(2):
+            inputs = [each.clone().requires_grad_() for each in (X, OTHER if reseeded else X)]
+            loss = 0
+            for x in inputs:
+                if reseeded:
+                    torch.manual_seed(1)
+                loss += call(lambda x: model(x) * model(x / 2), x).square().sum()
+            loss.backward()
+            found += [x.grad for x in inputs]
+        return found, [each.grad for each in model.parameters()], model.state_dict()
+
+    found = gradients(lambda forward, x: checkpoint(forward, x, use_reentrant=reentrant))
+    torch.testing.assert_close(found, gradients(lambda forward, x: forward(x)))
+
+
+@pytest.mark.parametrize("dummy", [OTHER, OTHER.sigmoid(), OTHER * 1e6, OTHER[:1], OTHER * 0 + 1])
+@pytest.mark.parametrize("unit", [1, 255, 1e-6])
+def test_a_dummy_batch_leaves_no_trace_in_the_scale(dummy, unit):
+    x, fresh = X * unit, reservoir()
+    expected = step(fresh, x)
+    module = reservoir().eval()
+    module(dummy)
+    with torch.no_grad():
+        module(x)  # some trainers validate before they train
+    assert_same(step(module.train(), x), expected)
+
+    # In training mode it may colour one step, and no more.
+    module = reservoir()
+    module(dummy)
+    step(module, x)
+    assert_same(module.eval()(x), fresh.eval()(x))
+
+
+@pytest.mark.parametrize("training", [True, False])
+def test_features_share_one_scale_though_no_gradient_comes(training):
+    module = reservoir(device="ideal", group=1).train(training)
+    whole = module(X).detach()
+    torch.testing.assert_close(torch.cat([module(x).detach() for x in X.split(2)]), whole)
+
+
+@pytest.mark.parametrize("count", [1, 64])
+@pytest.mark.parametrize(
+    ("trained", "given", "cause"), [(255, 1, "small"), (1, 255, "large"), (255, 4095, "large")]
+)
+def test_images_in_another_unit_are_refused(trained, given, cause, count):
+    x, y = digits(1000)
+    module = DelayReservoir(28, 28, 10, nodes=4, layers=1)
+    cross_entropy(module(x[:64] * trained), y[:64]).backward()
+    module.eval()
+    with pytest.raises(ll.InputError, match=f"times as {cause}"):
+        module(x[-count:] * given)
+    for honest in (x, x[y == 1], x[x.sum((1, 2)).argmin(), None], x[:count] * 0):
+        assert module(honest * trained).isfinite().all()
+
+
+def test_dark_samples_are_taken_if_training_had_some():
+    module = reservoir()
+    step(module)
+    step(module, torch.cat([X[:19], X[19:] / 200]))
+    assert module.eval()(X / 200).isfinite().all()
+
+
+@pytest.mark.parametrize("value", [1e4, -9.9e37])
+@pytest.mark.parametrize("count", [4, 21])
+def test_a_spike_changes_no_other_samples_answer(value, count):
+    x, spiked = X[:count], X[:count].clone()
+    spiked[0, 1, 2] = value
+    clean, first = (reservoir(group=1, snr_db=200) for _ in range(2))
+    expected = clean(x)[1:]
+    for found in (first(spiked), clean(spiked), clean.eval()(spiked)):
+        assert (found[1:] - expected).norm() < 0.15 * expected.norm()
+
+
+@pytest.mark.parametrize("value", [4095, 65535])
+def test_a_stuck_pixel_costs_no_accuracy(value):
+    x, y = digits(900)
+
+    def accuracy(x):
+        torch.manual_seed(0)
+        module = DelayReservoir(28, 28, 10, nodes=16, layers=1)
+        train(module, torch.optim.Adam(module.parameters(), 1e-2), x[:600], y[:600], epochs=2)
+        return (module.eval()(x[600:]).argmax(dim=1) == y[600:]).float().mean()
+
+    stuck = x * 255
+    stuck[:, 3, 3] = value
+    assert accuracy(stuck) > max(accuracy(x) - 0.03, 0.7)
+
+
+def test_columns_that_would_round_away_are_refused_and_a_spectrum_is_not():
+    for x in (X * torch.tensor([1e3, 1, 1, 1, 1, 1]), X + torch.tensor([1550, 0, 0, 0, 0, 0])):
+        with pytest.raises(ll.InputError, match="lost in rounding"):
+            reservoir()(x)
+    spectra = normal(40, 1).abs() * torch.exp(-torch.linspace(-20, 20, 200).square())
+    assert DelayReservoir(1, 200, 2, nodes=4)(spectra + 1e-4 * normal(40, 200)).isfinite().all()
+
+
+def test_short_samples_do_not_feed_each_other_unless_their_weights_learnt_so():
+    module, grouped = (reservoir(device="ideal", group=group).eval() for group in (None, 8))
+    torch.testing.assert_close(module(X), module(X.flip(0)).flip(0))
+    expected, state = grouped(X), grouped.state_dict()
+    new = "input_bounds", "input_trials", "_extra_state"
+    for each in (state, {name: value for name, value in state.items() if name not in new}):
+        module = reservoir(device="ideal", group=None).eval()
+        module.load_state_dict(each)
+        assert_same(module(X), expected)
+
+
+FIBRE = {"delay": 4 * (NODES + 1), "feedback_gain": 0.9}
+
+
+@pytest.mark.parametrize(
+    ("then", "now", "cause"),
+    [
+        ({}, {"gain": 0.3}, "gain=0.9, not 0.3"),
+        ({"phase": 0.5}, {}, "phase=0.5, not 1.57"),
+        ({}, {"delay": 5}, "delay=14, not 5"),
+        ({}, {"group": 1}, "group=8, not 1"),
+        ({}, {"wrap": False}, "wrap=True, not False"),
+        ({"stacking": "space", "layer_gains": [0.9, 0.2]}, {"stacking": "space"}, "layer_gains="),
+        ({"optics": IMPERFECT}, {}, "gain=0.29"),
+        ({}, {"optics": FIBRE | {"bandwidth": 0.1}, "hold": 4}, "a bench whose response"),
+        ({"device": ll.Instrument(np.tanh)}, {"device": ll.Instrument(np.sin)}, "a bench whose"),
+    ],
+)
+def test_a_state_dict_is_refused_on_other_physics_unless_it_is_moved_on_purpose(then, now, cause):
+    saved, model = (nn.Sequential(reservoir(**keywords)) for keywords in (then, now))
+    nn.init.ones_(saved[0].mask0)
+    state = reloaded(saved.state_dict(), weights_only=True)
+    for strict in (True, False):
+        with pytest.raises(ll.InputError, match=f"trained with {cause}.*'0._extra_state'"):
+            model.load_state_dict(state, strict=strict)
+    assert not (model[0].mask0 == 1).any()
+    del state["0._extra_state"]
+    model.load_state_dict(state)
+    assert (model[0].mask0 == 1).all()
+
+
+@pytest.mark.parametrize(
+    ("then", "now"),
+    [
+        ({}, {"device": "ideal"}),
+        ({}, {"snr_db": 15, "seed": 1, "g": "physical"}),
+        ({}, {"board": "rfsoc4x2", "loop": "emulated"}),
+        ({}, {"optics": FIBRE, "hold": 4}),
+        ({"optics": IMPERFECT}, {"optics": IMPERFECT | {"bias": 0.4}}),
+    ],
+)
+def test_a_state_dict_loads_on_the_same_physics(then, now):
+    saved, module = reservoir(**then).eval(), reservoir(**now).eval()
+    expected = saved(X * 3 + 1)
+    module.load_state_dict({name: each.clone() for name, each in saved.state_dict().items()})
+    assert cosine_similarity(module(X * 3 + 1).flatten(), expected.flatten(), dim=0) > 0.8
+
+
+def test_a_bench_that_changed_while_the_module_was_closed_is_refused():
+    curves = [np.tanh]
+    with reservoir(device=ll.Instrument(lambda drive: curves[-1](drive))) as module:
+        module(X)
+    curves.append(np.sin)
+    with pytest.raises(ll.InputError, match="built with a bench whose response"):
+        module(X)
+
+
+def test_a_setting_cannot_be_assigned_and_a_parameter_can():
+    module = reservoir()
+    for name, value in {"nodes": 20, "device": "rtl", "readout": "every", "steps": 2}.items():
+        with pytest.raises(ll.InputError, match=f"{name} cannot be changed"):
+            setattr(module, name, value)
+    module.readout = nn.Parameter(module.readout * 0)
+    assert not module(X).any()

@@ -14,7 +14,7 @@ from lightloop.float_networks.activations import Activation, activation, noisy
 from lightloop.float_networks.networks import Blueprint
 from lightloop.float_networks.rules import Stack
 from lightloop.float_networks.settings import FloatSettings
-from lightloop.training.classifier import Classifier
+from lightloop.training.classifier import SoftmaxClassifier
 from lightloop.training.epochs import Update, split_validation, suit_count, train_epochs
 from lightloop.training.estimator import COMMON, Examples
 from lightloop.training.losses import Figures, classified, output_errors, softmax
@@ -26,7 +26,7 @@ _PART = 1 << 21  # states that prediction holds at a time
 
 
 @documented(FloatSettings.specs() | COMMON)
-class FloatNetwork(Classifier[FloatSettings]):
+class FloatNetwork(SoftmaxClassifier[FloatSettings]):
     """A dense network, deep ELM, general reservoir or Mach-Zehnder mesh, simulated on the host.
 
     net = FloatNetwork(network="dense", rule="adfa", g_shape="triangle", angles=True)

@@ -21,7 +21,7 @@ from lightloop.reservoir.presets import with_preset
 from lightloop.reservoir.settings import Feed, Settings, Stacking
 from lightloop.reservoir.trainer import Trainer, initial_parameters
 from lightloop.reservoir.true_gradient import mask_gradients
-from lightloop.training.classifier import Classifier
+from lightloop.training.classifier import SoftmaxClassifier
 from lightloop.training.epochs import Update, split_validation, suit_count, train_epochs
 from lightloop.training.estimator import Examples
 from lightloop.training.losses import Figures, classified
@@ -31,7 +31,7 @@ from lightloop.training.surrogate import Surrogate, alignment_angle, eta, take_f
 
 
 @documented(Settings.specs() | ON_DEVICE)
-class DeepReservoir(Classifier[Settings], OnDevice[Settings]):
+class DeepReservoir(SoftmaxClassifier[Settings], OnDevice[Settings]):
     """A classifier of delay-loop layers, trained by augmented direct feedback alignment.
 
     with DeepReservoir(nodes=202, layers=3, device="model") as net:

@@ -3,11 +3,13 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.utils.module_tracker import ModuleTracker
 
 from lightloop.base.arrays import Array
 from lightloop.base.fields import AUTOMATIC, Fields, documented, setting
@@ -22,6 +24,8 @@ from lightloop.reservoir.rules import RULES, require_error_driven
 from lightloop.reservoir.settings import Learning, Readouts, Settings, Stacking
 from lightloop.reservoir.trainer import matrices_of
 from lightloop.settings import LoopSettings, Schedule
+from lightloop.torch.physics import Physics
+from lightloop.torch.scale import MANY_SAMPLES, Scale
 from lightloop.torch.trainer import LayerTrainer
 from lightloop.training.params import as_keywords
 from lightloop.training.surrogate import Surrogate, take_function
@@ -32,7 +36,9 @@ _GROUPS = Readouts, Surrogate, LoopSettings, Stacking
 _SETTINGS = {name: spec for group in _GROUPS for name, spec in group.specs().items()}
 _SETTINGS["seed"] = Schedule.specs()["seed"]._replace(meaning="fixes the modelled noise")
 del _SETTINGS["angles"]
-_FAR = 64  # times the measured deviation, at which a batch must be in another unit
+_SETTINGS["group"] = _SETTINGS["group"]._replace(usually="8, or 1 for under 16 steps")
+_FEW_STEPS = 16  # in which the loop's memory of one sample would colour all of the next
+_REMEMBERED = 4096  # training passes that checkpointing can ask for again
 _INFERENCE_BATCH = 128  # the most samples that memory is set aside for, without a backward pass
 
 
@@ -43,20 +49,24 @@ class _Shape(Fields):
     outputs: int = setting(AUTOMATIC, "values that the readout gives", 1, 1 << 17)
 
 
-@documented(_Shape.specs() | _SETTINGS | BENCH | PROGRESS, positional=3)
+_KEYWORDS = _Shape.specs() | _SETTINGS | BENCH | PROGRESS
+
+
+@documented(_KEYWORDS, positional=3)
 class DelayReservoir(nn.Module):
     """Maps (batch, steps, inputs) to (batch, outputs) through delay-loop layers and a readout.
 
     `backward` gives the gradients of augmented direct feedback alignment, to the weights and to
-    the layers before. The first batch fixes one mean and one deviation that standardise all inputs.
-    `settings` holds the settings as they were chosen to suit the bench.
+    the layers before. The first batch that it learns from fixes one mean and one deviation, which
+    standardise all inputs. `settings` holds the settings as they were chosen to suit the bench.
 
         model = nn.Sequential(nn.Linear(28, 16), DelayReservoir(28, 16, 10, device="model"))
     """
 
-    settings: Settings
     input_mean: Tensor
     input_deviation: Tensor  # 0 until it is measured
+    input_bounds: Tensor  # the rest of the `Scale`
+    input_trials: Tensor  # batches since the scale was measured, or 0 once it is fixed
     passes: Tensor  # in training, which key the modelled noise
 
     def __init__(
@@ -72,6 +82,11 @@ class DelayReservoir(nn.Module):
                 f"{foreign[0]} is not a setting of the module; leave it to your training loop"
             )
         require_error_driven(Learning.of(self._choices).rule, "a module")
+        self._free_group = "group" not in self._choices
+        if steps < _FEW_STEPS:
+            self._choices.setdefault("group", 1)
+        self._physics: Physics | None = None
+        self._recent: dict[tuple[float, ...], tuple[Scale, int]] = {}
         with self._session.closed_on_failure():
             self._trainer(1)  # refuses what cannot run
         self._names = [each.name for each in matrices_of(self._network)]
@@ -82,8 +97,22 @@ class DelayReservoir(nn.Module):
                 self.register_buffer(each.name, torch.empty(each.shape))
         self.register_buffer("input_mean", torch.zeros(()))
         self.register_buffer("input_deviation", torch.zeros(()))
+        self.register_buffer("input_bounds", torch.zeros(2))
+        self.register_buffer("input_trials", torch.zeros((), dtype=torch.int64))
         self.register_buffer("passes", torch.zeros((), dtype=torch.int64))
         self.reset_parameters()
+
+    @property
+    def settings(self) -> Settings:
+        return self._settings
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        # `readout` names a parameter too.
+        if (name in _KEYWORDS or name == "settings") and not isinstance(value, Tensor | None):
+            raise InputError(
+                f"a module's {name} cannot be changed; give it to a new DelayReservoir"
+            )
+        super().__setattr__(name, value)
 
     @torch.no_grad()
     def reset_parameters(self) -> None:
@@ -101,36 +130,28 @@ class DelayReservoir(nn.Module):
                 weights.uniform_(-bound, bound)
             else:
                 weights.copy_(torch.from_numpy(each.initial(random) * bound))
-        for counter in (self.input_mean, self.input_deviation, self.passes):
-            counter.zero_()
+        self._keep(Scale(), trials=0)
+        self.passes.zero_()
 
-    @torch.no_grad()
     def measure(self, x: Tensor) -> None:
         """Standardise inputs by this batch's mean and deviation from now on."""
-        deviation, mean = torch.std_mean(self._as_steps(x).double(), correction=0)
-        if not 0 < deviation < math.inf:
-            raise InputError("the batch to measure is constant or not finite; give a typical one")
-        kept = torch.stack([mean, deviation]).to(self.input_mean.dtype)
-        if not (0 < kept[1] < math.inf and abs(kept[0] - mean) < deviation):
-            raise InputError(
-                f"an input of {mean:.3g} +- {deviation:.3g} is beyond {kept.dtype}; "
-                "rescale and centre it, or call the module's double()"
-            )
-        self.input_mean.copy_(mean)
-        self.input_deviation.copy_(deviation)
+        self._keep(Scale.of(self._as_steps(x).detach(), self.input_mean.dtype), trials=0)
 
     # The compiler would trace the driver's NumPy as if it were arithmetic.
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def forward(self, x: Tensor) -> Tensor:
-        x, stretch = self._standardised(x)
+        given = self._as_steps(x)
+        scale, first = self._begin_pass(given.detach())
+        x = scale.standardised(given)
         weights = {name: getattr(self, name) for name in self._names}
         if x.requires_grad and not RULES[self.settings.rule].feeds_back:
             raise InputError(
                 f"the rule {self.settings.rule} sends no gradient to the layers before; "
                 "freeze them, detach the input, or choose another rule"
             )
+        stretch = 2.0 ** math.ceil(math.log2(max(x.detach().abs().max().item() / INPUT_RANGE, 1)))
         if stretch > 1:
-            # The mask takes up what the operands cannot hold, so that nothing clips.
+            # The mask takes up what the operands cannot hold, so that they do not clip.
             x, mask = x / stretch, weights[Role.MASK.of(0)]
             weights[Role.MASK.of(0)] = torch.cat([mask[:-1] * stretch, mask[-1:]])
         learns = torch.is_grad_enabled() and any(t.requires_grad for t in (x, *weights.values()))
@@ -139,10 +160,45 @@ class DelayReservoir(nn.Module):
             self._trainer(len(chunk) if learns else min(len(chunk), _INFERENCE_BATCH))
             if not self.training:
                 self._session.catch_up()
-            step = int(self.passes.add_(1)) if self.training else -index
+            step = first + index if self.training else -index
             arguments = self, step, chunk, *weights.values()
             outputs.append(_Pass.apply(*arguments))  # type: ignore[no-untyped-call]
-        return torch.cat(outputs)
+        output = torch.cat(outputs)
+        if learns and self.input_trials:
+            output.register_hook(partial(self._fix_scale, given.detach(), self.training))
+        return output
+
+    def get_extra_state(self) -> Tensor:
+        assert self._physics
+        return self._physics.packed()
+
+    def set_extra_state(self, state: Tensor) -> None:
+        """Nothing is left to do: `_load_from_state_dict` checks it before any weight is copied."""
+
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
+        key, physics = prefix + "_extra_state", self._physics
+        assert physics
+        saved = Physics.unpacked(state[key]) if key in state else physics
+        if prefix + "input_deviation" in state and prefix + "input_bounds" not in state:
+            # The first format had no bounds and no physics, and one default group for all shapes.
+            state[prefix + "input_bounds"] = torch.tensor(Scale()[2:])
+            state[prefix + "input_trials"] = torch.tensor(0)
+            if self._free_group:
+                saved = saved._replace(settings=saved.settings | {"group": LoopSettings.group})
+        if self._free_group:
+            group = {"group": saved.settings["group"]}
+            physics = physics._replace(settings=physics.settings | group)
+        if difference := saved.difference(physics):
+            raise InputError(
+                f"these weights were trained with {difference}; build the module as it was, or "
+                f"delete {key!r} from the state_dict to move them on purpose"
+            )
+        if physics != self._physics:
+            self.close()
+            self._physics, self._choices = physics, self._choices | group
+            self._trainer(1)
+        state.setdefault(key, None)
+        super()._load_from_state_dict(state, prefix, *rest)  # type: ignore[no-untyped-call]
 
     def close(self) -> None:
         """Release a device that was opened by name. The next use opens it again."""
@@ -163,13 +219,20 @@ class DelayReservoir(nn.Module):
         if not session.is_open:
             with session.closed_on_failure():
                 own_g = take_function(choices := dict(self._choices))
-                self.settings = resolve(choices, session)
+                self._settings = resolve(choices, session)
                 self._choices |= self.settings.chosen()  # the same again, if it is opened again
                 shape = self._shape.steps, self._shape.inputs, self._shape.outputs
                 self._network = build_network(
                     self.settings, session.device.board, *shape, INPUT_RANGE, own_g
                 )
                 self._longest_batch, self._room = longest_batch(self._network, session.device), 0
+                physics = Physics.of(self.settings, self._network, session.device)
+                self._physics = self._physics or physics
+                if difference := self._physics.difference(physics):
+                    raise InputError(
+                        f"this module was built with {difference}; restore the bench, or load the "
+                        "state_dict into a new module, without its '_extra_state'"
+                    )
         self._room = max(math.ceil(batch / self.settings.group) * self.settings.group, self._room)
 
         def lay_out(device: Device) -> LayerTrainer:
@@ -181,6 +244,11 @@ class DelayReservoir(nn.Module):
 
     def _as_steps(self, x: Tensor) -> Tensor:
         steps, inputs = self._shape.steps, self._shape.inputs
+        if torch.jit.is_tracing() or isinstance(x, torch.fx.Proxy) or getattr(x, "is_meta", False):
+            raise InputError(
+                "the reservoir runs on its device, so it cannot be traced or exported; call it "
+                "with real tensors, and keep it as a state_dict"
+            )
         if not isinstance(x, Tensor) or x.is_complex():
             raise InputError("the input must be a tensor of real numbers; use torch.as_tensor")
         if x.layout != torch.strided:
@@ -192,27 +260,82 @@ class DelayReservoir(nn.Module):
                 f"the input has shape {tuple(x.shape)}; give it as (batch, {steps}, {inputs}), "
                 "with at least one sample"
             )
-        return x.reshape(-1, steps, inputs)
-
-    def _standardised(self, x: Tensor) -> tuple[Tensor, float]:
-        """The standardised input, and the power of two by which it exceeds the operands' range."""
-        x = self._as_steps(x)
-        x = x.to(torch.promote_types(x.dtype, torch.float32))
-        # A constant batch, such as zeros that try a model's shapes, says nothing of the scale.
-        if not self.input_deviation and 0 < x.max() - x.min() < math.inf:
-            self.measure(x)
-        x = (x - self.input_mean.item()) / (self.input_deviation.item() or 1)
-        sizes = x.detach().abs()
-        if not math.isfinite(peak := sizes.max().item()):
+        x = x.reshape(-1, steps, inputs).to(torch.promote_types(x.dtype, torch.float32))
+        if not all(map(math.isfinite, x.detach().aminmax())):
             raise InputError(
                 "the input holds NaN or infinity; check the data and the layers before"
             )
-        if peak > _FAR and (size := sizes.mean().item()) > _FAR:
+        return x
+
+    def _begin_pass(self, x: Tensor) -> tuple[Scale, int]:
+        """The batch's scale, and the number that keys its modelled noise in training.
+
+        Checkpointing runs `forward` again during `backward`, with PyTorch's generator put back.
+        So a number drawn from that generator tells which pass is being repeated, as in dropout.
+        """
+        repeated = ModuleTracker().is_bw
+        if not self.training:
+            return self._scale() if repeated else self._scale_for(x), 0
+        # The sum tells apart the passes of a program that seeds the generator before each.
+        key = int(torch.randint(2**62, (), device="cpu")), x.sum().item()
+        if repeated:
+            if found := self._recent.get(key) or self._recent.get(key[:1]):
+                return found
             raise InputError(
-                f"the input is {size:.3g} times as large as when it was measured; give it in the "
-                "same unit, call measure(x), or put a normalising layer before the reservoir"
+                "checkpointing cannot repeat the reservoir's pass; leave preserve_rng_state on, "
+                "and call train() or eval() only after backward"
             )
-        return x, 2.0 ** math.ceil(math.log2(max(peak / INPUT_RANGE, 1)))
+        found = self._scale_for(x), int(self.passes) + 1
+        self.passes.add_(math.ceil(len(x) / self._longest_batch))
+        for each in (key, key[:1]):
+            self._recent.pop(each, None)
+            self._recent[each] = found
+        while len(self._recent) > 2 * _REMEMBERED:
+            del self._recent[next(iter(self._recent))]
+        return found
+
+    def _scale_for(self, x: Tensor) -> Scale:
+        """Check a batch against the scale, which is on trial until a gradient depends on it.
+
+        A batch that tries a model's shapes must not set the scale for good. So the first training
+        batch replaces a scale from `eval()`, and a second batch replaces one that it does not fit.
+        """
+        scale, trials = self._scale(), int(self.input_trials)
+        misfit = scale.misfit(x, self.training) if scale.deviation else ""
+        replaces = (trials and self.training and not self.passes) or (
+            trials == 1 and misfit and (self.training or len(x) >= MANY_SAMPLES)
+        )
+        if not scale.deviation or replaces:
+            # A constant batch, such as zeros, says nothing of the scale.
+            if x.min() == x.max():
+                return Scale()
+            scale = Scale.of(x, self.input_mean.dtype)
+        elif misfit:
+            raise InputError(misfit)
+        elif not trials and not self.training:
+            return scale
+        elif self.training:
+            scale = scale.widened(x)
+        on_trial = trials or not self.input_deviation
+        self._keep(scale, trials + 1 if on_trial else 0)
+        return self._scale()
+
+    def _fix_scale(self, x: Tensor, training: bool, gradient: Tensor) -> None:
+        if self.input_trials and training and x.min() < x.max():
+            self.measure(x)
+        elif not training:
+            self.input_trials.zero_()
+
+    def _scale(self) -> Scale:
+        return Scale(
+            self.input_mean.item(), self.input_deviation.item(), *self.input_bounds.tolist()
+        )
+
+    def _keep(self, scale: Scale, trials: int) -> None:
+        self.input_mean.fill_(scale.mean)
+        self.input_deviation.fill_(scale.deviation)
+        self.input_bounds.copy_(torch.tensor(scale[2:]))
+        self.input_trials.fill_(trials)
 
 
 class _Pass(torch.autograd.Function):
@@ -231,11 +354,18 @@ class _Pass(torch.autograd.Function):
         if torch.is_grad_enabled():
             raise InputError("aDFA's gradients have no derivative; leave create_graph out")
         module, (operands, *weights) = ctx.module, ctx.saved_tensors
+        wanted = ctx.needs_input_grad[2:]
+        values = _array(errors)
+        if not abs(values).max() < np.finfo(values.dtype).max / 4:  # which leaves room to scale it
+            # As through any layer, an overflow goes on, so that a GradScaler skips the step.
+            likes = operands.to(ctx.place, errors.dtype), *weights
+            return None, None, *(torch.full_like(each, math.nan) for each in likes)
         trainer = module._trainer(len(operands))
         if trainer.held is not ctx.ticket:
             trainer.load(_named(module, weights))
-        wanted = ctx.needs_input_grad[2:]
-        found = trainer.feed_back(operands.numpy(), _array(errors), ctx.step, ctx.ticket, wanted[0])
+        with np.errstate(over="ignore", invalid="ignore"):
+            arguments = operands.numpy(), values, ctx.step, ctx.ticket, wanted[0]
+            found = trainer.feed_back(*arguments)
         gradients = []
         for name, needed in zip(("inputs", *module._names), wanted, strict=True):
             if needed and name not in found:

@@ -9,7 +9,6 @@ from lightloop.base.arrays import Array, split
 from lightloop.contract.formats import SUM_BITS
 from lightloop.device.interface import Buffer, Device
 from lightloop.device.operations import Multiply
-from lightloop.errors import InputError
 from lightloop.reservoir.network import Network
 from lightloop.reservoir.trainer import Trainer, matrices_of
 from lightloop.training.optimiser import Parameter
@@ -61,11 +60,6 @@ class LayerTrainer:
         States that the device no longer holds are made again, by another forward pass.
         """
         peak = float(np.abs(errors).max())
-        if not math.isfinite(peak):
-            raise InputError(
-                "the gradient that reached the reservoir holds NaN or infinity; "
-                "check the loss, or lower the learning rate"
-            )
         # A power of two, so that the errors round as they would in `train`.
         size = 2.0 ** math.ceil(math.log2(peak or 1))
         # A shift makes most of the room that their deltas need, and a smaller size the rest.

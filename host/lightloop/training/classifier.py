@@ -1,7 +1,6 @@
 """Estimators that give each sample one label."""
 
 from abc import abstractmethod
-from collections.abc import Callable
 
 from numpy.typing import ArrayLike
 
@@ -17,9 +16,6 @@ from lightloop.data.scaling import as_grids
 from lightloop.training.estimator import Estimator, Examples
 from lightloop.training.losses import softmax
 from lightloop.training.runs import S
-
-#: The kinds that train on cross-entropy. The others' scores are not log-probabilities.
-_PROBABILISTIC = ("reservoir", "float")
 
 
 class Classifier(Estimator[S]):
@@ -42,15 +38,6 @@ class Classifier(Estimator[S]):
         """The `scores`; or for two classes, the second's lead over the first."""
         scores = self.scores(x)
         return scores[:, 1] - scores[:, 0] if len(self.run.classes) == 2 else scores
-
-    @property
-    def predict_proba(self) -> Callable[[ArrayLike], Array]:
-        """The softmax of `scores`. Scikit-learn asks whether the attribute exists."""
-        if self.kind not in _PROBABILISTIC:
-            raise AttributeError(
-                f"{type(self).__name__} gives no probabilities; use decision_function"
-            )
-        return self._probabilities
 
     def predict(self, x: ArrayLike) -> Array:
         """A label for each sample, as the labels were given to `fit`."""
@@ -75,5 +62,10 @@ class Classifier(Estimator[S]):
         self._note_columns(x)
         return Examples(grids, labels.astype("<i4"), classes)
 
-    def _probabilities(self, x: ArrayLike) -> Array:
+
+class SoftmaxClassifier(Classifier[S]):
+    """A classifier that trains on cross-entropy, so that its scores are log-probabilities."""
+
+    def predict_proba(self, x: ArrayLike) -> Array:
+        """The softmax of `scores`."""
         return softmax(self.scores(x))

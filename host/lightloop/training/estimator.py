@@ -13,7 +13,7 @@ from lightloop.base.files import Source
 from lightloop.base.messages import PROGRESS
 from lightloop.data.sets import Dataset, load
 from lightloop.device.interface import Device
-from lightloop.errors import InputError
+from lightloop.errors import InputError, not_fitted
 from lightloop.training.curve import draw_curve
 from lightloop.training.params import Params
 from lightloop.training.runs import Epoch, Run, S, read_run, require_vacant, run_record, write_run
@@ -89,7 +89,7 @@ class Estimator(Params, Keyworded, ABC, Generic[S]):
     @property
     def run(self) -> Run[S]:
         if self._run is None:
-            raise InputError(
+            raise not_fitted(
                 f"this network is not trained; call fit, or {type(self).__name__}.load"
             )
         return self._run

@@ -1,8 +1,11 @@
 """Scikit-learn's protocol for estimators, without scikit-learn."""
 
+import math
 from collections.abc import Mapping
 from copy import deepcopy
 from typing import Any, TypeVar
+
+import numpy as np
 
 from lightloop.base.arrays import Array
 from lightloop.base.checks import column_names
@@ -49,6 +52,19 @@ class Params:
         if self._run is None or not len(self._run.classes):
             raise AttributeError(f"this {type(self).__name__} has not been fitted to labels")
         return self._run.classes
+
+    @property
+    def n_features_in_(self) -> int:
+        """The values in one sample, or in one step of a series."""
+        if self._run is None:
+            raise AttributeError(f"this {type(self).__name__} has not been fitted")
+        return math.prod(self._run.scaling.shape)
+
+    @property
+    def feature_names_in_(self) -> Array:
+        if self._run is None or not self._run.notes.get("columns"):
+            raise AttributeError(f"this {type(self).__name__} has not been fitted to named columns")
+        return np.array(self._run.notes["columns"], object)
 
     def _note_columns(self, x: object) -> None:
         """Before a fit: a data frame's names, by which `lightloop predict` reads a table."""
