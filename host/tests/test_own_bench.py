@@ -130,7 +130,7 @@ def test_an_instrument_is_known_through_its_noise_and_its_unit():
     net = ll.DeepReservoir(device=instrument(absorber, 0), **SMALL).fit(X, Y, out="run")
     again = ll.load_run("run", instrument(lambda v: 1e3 * absorber(v), 1))
     assert again.score(X_TEST, Y_TEST) > net.score(X_TEST, Y_TEST) - 0.05
-    with pytest.raises(ll.InputError, match="other physics.*transfer=True"):
+    with pytest.raises(ll.InputError, match=r"other physics.*transfer=True"):
         ll.load_run("run", instrument(np.cos, 2)).predict(X_TEST)
     assert ll.load_run("run", instrument(np.cos, 2), transfer=True).score(X_TEST, Y_TEST) < 0.5
 
@@ -146,10 +146,10 @@ def test_a_transform_is_known_through_its_noise(lightloop):
     assert "other physics" in lightloop(line, 1)["error"]
 
 
-def stopped(kind, epochs, monkeypatch, x=X[:64], y=Y[:64], **keywords):
+def stopped(kind, done, monkeypatch, x=X[:64], y=Y[:64], **keywords):
     def stop(net, out, checkpoint=kind._checkpoint):
         checkpoint(net, out)
-        if len(net.run.history) == epochs:
+        if len(net.run.history) == done:
             raise KeyboardInterrupt
 
     net = kind(**keywords)
