@@ -1,5 +1,5 @@
 # `make train` and `make test` set up all that they need, on Debian or Ubuntu.
-PYTHON ?= python3
+PYTHON ?= python$(file < .python-version)
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint requirements.lock --editable
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
@@ -47,7 +47,8 @@ $(SSHD)/unpacked:
 	touch $@
 
 lock:
-	uv pip compile pyproject.toml --extra dev --universal --python-version 3.10 --quiet \
+	uv pip compile pyproject.toml --extra dev --universal --upgrade --quiet \
+	    --python-version $(file < .python-version) \
 	    --no-annotate --custom-compile-command 'make lock' --output-file requirements.lock
 
 $(BIN)/pip:
@@ -60,4 +61,5 @@ $(BIN)/pip:
 
 .venv/installed-dev: pyproject.toml requirements.lock | $(BIN)/pip
 	$(INSTALL) '.[dev]'
+	$(BIN)/pip install --quiet --no-deps pynq==4.0.0 pynqutils==0.1.3
 	touch $@

@@ -49,10 +49,9 @@ def cannot_open(device: str, error: ModuleNotFoundError) -> str:
         )
     if device != "rtl":
         return f"device {device!r} needs the package {error.name}; install it with pip"
-    if platform.system() != "Linux" or sys.version_info >= (3, 13):
+    if platform.system() != "Linux":
         return (
-            "device 'rtl' needs Linux with Python 3.10 to 3.12, and this is "
-            f"{platform.system()} with Python {sys.version_info[0]}.{sys.version_info[1]}; "
-            "use such a system, or the device model, which gives the same results"
+            f"device 'rtl' needs Linux, and this is {platform.system()}; "
+            "use the device model, which gives the same results"
         )
-    return needs_extra("device 'rtl'", error, "rtl")
+    return needs_extra("device 'rtl'", error, "rtl") + " && pip install --no-deps pynq pynqutils"

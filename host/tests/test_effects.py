@@ -59,7 +59,7 @@ def test_what_a_bench_would_ignore_is_refused(entry, bench, ignored):
     ("entry", "choice", "ignored"),
     [
         ("reservoir", {"rule": "readout"}, {"g": "physical", "g_shape": "sine", "g_phase": 1}),
-        ("reservoir", {"rule": "readout"}, {"angles": True, "deep_rate": 0.5}),
+        ("reservoir", {"rule": "readout"}, {"angles": True, "first_rate": 0.5, "deep_rate": 0.5}),
         ("reservoir", {"layers": 1}, {"merge": True, "deep_rate": 0.5}),
         ("series", {}, {"epochs": 3, "batch": 8, "rate": 0.1, "decay": 1, "g": "physical"}),
         ("series", {"solver": "adamw"}, {"penalty": 0.1}),

@@ -43,7 +43,10 @@ def as_labels(y: ArrayLike, count: int, name: str = "y") -> Array:
     """Return one number or string for each of `count` samples. One-hot rows give their column."""
     labels = as_array(y, name)
     if labels.dtype.kind == "S":
-        labels = np.char.decode(labels, errors="replace")
+        try:
+            labels = np.char.decode(labels)
+        except UnicodeDecodeError as error:
+            raise InputError(f"{name} holds bytes that are not UTF-8; give strings") from error
     if labels.dtype.kind not in "biufU":
         raise InputError(f"{name} must hold numbers or strings, not {labels.dtype.name}")
     if labels.shape in ((count, 1), (1, count)):

@@ -48,8 +48,12 @@ def require_effective(
         cause = "nothing here drives a modulator; leave it out, or give optics"
         refuse_unless("drive_limit", chosen.drive_limit == 1, cause)
     for name, tolerance, remedy in (
-        ("gain", GAIN_TOLERANCE, "adjust its attenuator, or set loop to digital"),
-        ("delay", 0, "change its fibre, or set loop to digital"),
+        (
+            "gain",
+            GAIN_TOLERANCE,
+            "adjust its attenuator, or open it and set loop to digital",
+        ),
+        ("delay", 0, "change its fibre, or open it and set loop to digital"),
         ("hold", 0, "leave it or the delay out"),
     ):
         found = getattr(chosen, name)

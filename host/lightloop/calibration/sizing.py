@@ -90,7 +90,7 @@ def suit_record(choices: Choices, needs: Needs, board: Board, record: Record) ->
         )
     if loop.mode == "digital":
         if bench.feedback_gain > GAIN_TOLERANCE:
-            log.warning(
+            raise InputError(
                 f"the digital loop assumes no feedback in the fibre, and the bench has a gain of "
                 f"{bench.feedback_gain:.2f}; open the fibre loop, or set loop to optical"
             )

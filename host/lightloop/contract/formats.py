@@ -31,7 +31,8 @@ def largest(bits: int) -> int:
 
 def round_shift(value: Integers, shift: int) -> Integers:
     """Divide by 2**shift; halves round up."""
-    return (value + ((1 << shift) >> 1)) >> shift
+    rounded: Integers = (value + ((1 << shift) >> 1)) >> shift
+    return rounded
 
 
 def saturate(value: int, bits: int) -> int:
@@ -41,4 +42,5 @@ def saturate(value: int, bits: int) -> int:
 
 def wrap(value: Integers, bits: int) -> Integers:
     """Wrap a value into the signed range of this width, modulo 2**bits."""
-    return ((value + (1 << (bits - 1))) & ((1 << bits) - 1)) - (1 << (bits - 1))
+    wrapped: Integers = ((value + (1 << (bits - 1))) & ((1 << bits) - 1)) - (1 << (bits - 1))
+    return wrapped

@@ -8,7 +8,7 @@ import numpy as np
 from lightloop.base.arrays import Array
 
 
-class NamedArray(np.ndarray):  # type: ignore[type-arg]
+class NamedArray(np.ndarray):
     """The shape (rows, columns), with `columns` as a data frame has them.
 
     Selecting or joining rows, copying and changing the type keep the names. Anything else loses

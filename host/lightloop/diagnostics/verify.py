@@ -13,7 +13,7 @@ import numpy as np
 from lightloop.base.arrays import Array
 from lightloop.base.fields import Choices
 from lightloop.board.profile import Profile
-from lightloop.calibration.session import Session
+from lightloop.calibration.session import take_session
 from lightloop.contract.formats import largest
 from lightloop.device.interface import Device, open_device
 from lightloop.errors import InputError
@@ -68,7 +68,7 @@ def on_nominal_bench(
 
     The network takes rows of 28 values, and has 10 classes.
     """
-    with closing(Session(device)) as session:
+    with closing(take_session(choices | {"device": device}, progress=True)) as session:
         settings = resolve(Settings.checked(choices) | {"calibrate": False}, session)
         network = build_network(settings, session.device.board, steps, 28, 10, 1.7)
         yield settings, network, session.device

@@ -5,7 +5,7 @@ from contextlib import closing
 import numpy as np
 
 from lightloop.base.fields import Choices
-from lightloop.calibration.session import Session
+from lightloop.calibration.session import take_session
 from lightloop.diagnostics.verify import twin_of
 from lightloop.errors import InputError
 from lightloop.series.capture import Capture
@@ -27,7 +27,7 @@ def verify_series(choices: Choices, device: str, steps: int) -> tuple[SeriesSett
         raise InputError(f"series must be from 1 to {MAX_STEPS:,} steps, not {steps}")
     choices = SeriesSettings.checked(choices) | {"calibrate": False, "scale": 0.5}
     lengths = np.array([steps])
-    with closing(Session(device)) as session:
+    with closing(take_session(choices | {"device": device}, progress=True)) as session:
         settings = resolve(choices, session, lengths, _CHANNELS)
         values = np.random.default_rng(settings.seed).normal(size=(steps, _CHANNELS))
         inputs = Sequences(values.astype(np.float32), lengths)
@@ -40,6 +40,6 @@ def verify_series(choices: Choices, device: str, steps: int) -> tuple[SeriesSett
             for each in (session.device, twin_of(session.device))
         )
         pairs = zip(found, expected, strict=True)
-        counts = [(a.size, np.count_nonzero(a != b)) for (_, a), (_, b) in pairs]
+        counts = [(a.size, int(np.sum(a != b))) for (_, a), (_, b) in pairs]
     compared, mismatches = np.sum(counts, axis=0).tolist()
     return settings, compared, mismatches

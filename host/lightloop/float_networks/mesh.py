@@ -73,7 +73,8 @@ class Mesh(Layer):
         return delta
 
     def adjoint(self, delta: Array) -> Array:
-        return AMPLITUDE * (self._matrix.conj().T @ delta).real
+        fields: Array = self._matrix.conj().T @ delta
+        return AMPLITUDE * fields.real
 
     def gradient(self, delta: Array) -> Array:
         return phase_gradient(self.weights, self._matrix, delta @ self._below.T)

@@ -85,6 +85,6 @@ def require_used(given: Choices, settings: Settings) -> None:
     if not rule.uses_g:
         refuse(("g", "g_shape", "g_phase"), f"rule {settings.rule} takes no g")
     if not (rule.feeds_back or rule.needs_labels):
-        refuse(("angles", "deep_rate"), f"rule {settings.rule} trains no mask")
+        refuse(("angles", "first_rate", "deep_rate"), f"rule {settings.rule} trains no mask")
     if settings.layers == 1:
         refuse(("merge", "deep_rate", "walk_off", "crosstalk_db"), "there is one layer")

@@ -1,7 +1,6 @@
-"""The module, and the node that stands for the device in autograd's graph."""
+"""The deep delay reservoir as an `nn.Module`."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -9,9 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.utils.module_tracker import ModuleTracker
 
-from lightloop.base.arrays import Array
 from lightloop.base.fields import AUTOMATIC, Fields, documented, setting
 from lightloop.base.messages import PROGRESS
 from lightloop.calibration.session import BENCH, take_session
@@ -24,13 +21,13 @@ from lightloop.reservoir.rules import RULES, require_error_driven
 from lightloop.reservoir.settings import Learning, Readouts, Settings, Stacking
 from lightloop.reservoir.trainer import matrices_of
 from lightloop.settings import LoopSettings, Schedule
+from lightloop.torch.node import INPUT_RANGE, Pass
 from lightloop.torch.physics import Physics
-from lightloop.torch.scale import MANY_SAMPLES, Scale
+from lightloop.torch.scale import Scale
+from lightloop.torch.standardising import Standardising
 from lightloop.torch.trainer import LayerTrainer
 from lightloop.training.params import as_keywords
 from lightloop.training.surrogate import Surrogate, take_function
-
-INPUT_RANGE = 4.0  # standard deviations in a full-scale operand
 
 _GROUPS = Readouts, Surrogate, LoopSettings, Stacking
 _SETTINGS = {name: spec for group in _GROUPS for name, spec in group.specs().items()}
@@ -38,7 +35,6 @@ _SETTINGS["seed"] = Schedule.specs()["seed"]._replace(meaning="fixes the modelle
 del _SETTINGS["angles"]
 _SETTINGS["group"] = _SETTINGS["group"]._replace(usually="8, or 1 for under 16 steps")
 _FEW_STEPS = 16  # in which the loop's memory of one sample would colour all of the next
-_REMEMBERED = 4096  # training passes that checkpointing can ask for again
 _INFERENCE_BATCH = 128  # the most samples that memory is set aside for, without a backward pass
 
 
@@ -53,7 +49,7 @@ _KEYWORDS = _Shape.specs() | _SETTINGS | BENCH | PROGRESS
 
 
 @documented(_KEYWORDS, positional=3)
-class DelayReservoir(nn.Module):
+class DelayReservoir(Standardising):
     """Maps (batch, steps, inputs) to (batch, outputs) through delay-loop layers and a readout.
 
     `backward` gives the gradients of augmented direct feedback alignment, to the weights and to
@@ -62,12 +58,6 @@ class DelayReservoir(nn.Module):
 
         model = nn.Sequential(nn.Linear(28, 16), DelayReservoir(28, 16, 10, device="model"))
     """
-
-    input_mean: Tensor
-    input_deviation: Tensor  # 0 until it is measured
-    input_bounds: Tensor  # the rest of the `Scale`
-    input_trials: Tensor  # batches since the scale was measured, or 0 once it is fixed
-    passes: Tensor  # in training, which key the modelled noise
 
     def __init__(
         self, steps: int, inputs: int, outputs: int, *, progress: bool = True, **keywords: Any
@@ -86,7 +76,6 @@ class DelayReservoir(nn.Module):
         if steps < _FEW_STEPS:
             self._choices.setdefault("group", 1)
         self._physics: Physics | None = None
-        self._recent: dict[tuple[float, ...], tuple[Scale, int]] = {}
         with self._session.closed_on_failure():
             self._trainer(1)  # refuses what cannot run
         self._names = [each.name for each in matrices_of(self._network)]
@@ -95,11 +84,6 @@ class DelayReservoir(nn.Module):
                 self.register_parameter(each.name, nn.Parameter(torch.empty(each.shape)))
             else:
                 self.register_buffer(each.name, torch.empty(each.shape))
-        self.register_buffer("input_mean", torch.zeros(()))
-        self.register_buffer("input_deviation", torch.zeros(()))
-        self.register_buffer("input_bounds", torch.zeros(2))
-        self.register_buffer("input_trials", torch.zeros((), dtype=torch.int64))
-        self.register_buffer("passes", torch.zeros((), dtype=torch.int64))
         self.reset_parameters()
 
     @property
@@ -141,7 +125,7 @@ class DelayReservoir(nn.Module):
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def forward(self, x: Tensor) -> Tensor:
         given = self._as_steps(x)
-        scale, first = self._begin_pass(given.detach())
+        scale, first = self._begin_pass(given.detach(), self._longest_batch)
         x = scale.standardised(given)
         weights = {name: getattr(self, name) for name in self._names}
         if x.requires_grad and not RULES[self.settings.rule].feeds_back:
@@ -161,11 +145,11 @@ class DelayReservoir(nn.Module):
             if not self.training:
                 self._session.catch_up()
             step = first + index if self.training else -index
-            arguments = self, step, chunk, *weights.values()
-            outputs.append(_Pass.apply(*arguments))  # type: ignore[no-untyped-call]
+            outputs.append(Pass.apply(self._trainer, self._names, step, chunk, *weights.values()))
         output = torch.cat(outputs)
         if learns and self.input_trials:
-            output.register_hook(partial(self._fix_scale, given.detach(), self.training))
+            fix_scale = partial(self._fix_scale, given.detach(), self.training)
+            output.register_hook(fix_scale)  # type: ignore[no-untyped-call]
         return output
 
     def get_extra_state(self) -> Tensor:
@@ -198,7 +182,7 @@ class DelayReservoir(nn.Module):
             self._physics, self._choices = physics, self._choices | group
             self._trainer(1)
         state.setdefault(key, None)
-        super()._load_from_state_dict(state, prefix, *rest)  # type: ignore[no-untyped-call]
+        super()._load_from_state_dict(state, prefix, *rest)
 
     def close(self) -> None:
         """Release a device that was opened by name. The next use opens it again."""
@@ -244,7 +228,8 @@ class DelayReservoir(nn.Module):
 
     def _as_steps(self, x: Tensor) -> Tensor:
         steps, inputs = self._shape.steps, self._shape.inputs
-        if torch.jit.is_tracing() or isinstance(x, torch.fx.Proxy) or getattr(x, "is_meta", False):
+        is_traced = torch.jit.is_tracing()  # type: ignore[attr-defined, no-untyped-call]
+        if is_traced or isinstance(x, torch.fx.Proxy) or getattr(x, "is_meta", False):
             raise InputError(
                 "the reservoir runs on its device, so it cannot be traced or exported; call it "
                 "with real tensors, and keep it as a state_dict"
@@ -266,120 +251,3 @@ class DelayReservoir(nn.Module):
                 "the input holds NaN or infinity; check the data and the layers before"
             )
         return x
-
-    def _begin_pass(self, x: Tensor) -> tuple[Scale, int]:
-        """The batch's scale, and the number that keys its modelled noise in training.
-
-        Checkpointing runs `forward` again during `backward`, with PyTorch's generator put back.
-        So a number drawn from that generator tells which pass is being repeated, as in dropout.
-        """
-        repeated = ModuleTracker().is_bw
-        if not self.training:
-            return self._scale() if repeated else self._scale_for(x), 0
-        # The sum tells apart the passes of a program that seeds the generator before each.
-        key = int(torch.randint(2**62, (), device="cpu")), x.sum().item()
-        if repeated:
-            if found := self._recent.get(key) or self._recent.get(key[:1]):
-                return found
-            raise InputError(
-                "checkpointing cannot repeat the reservoir's pass; leave preserve_rng_state on, "
-                "and call train() or eval() only after backward"
-            )
-        found = self._scale_for(x), int(self.passes) + 1
-        self.passes.add_(math.ceil(len(x) / self._longest_batch))
-        for each in (key, key[:1]):
-            self._recent.pop(each, None)
-            self._recent[each] = found
-        while len(self._recent) > 2 * _REMEMBERED:
-            del self._recent[next(iter(self._recent))]
-        return found
-
-    def _scale_for(self, x: Tensor) -> Scale:
-        """Check a batch against the scale, which is on trial until a gradient depends on it.
-
-        A batch that tries a model's shapes must not set the scale for good. So the first training
-        batch replaces a scale from `eval()`, and a second batch replaces one that it does not fit.
-        """
-        scale, trials = self._scale(), int(self.input_trials)
-        misfit = scale.misfit(x, self.training) if scale.deviation else ""
-        replaces = (trials and self.training and not self.passes) or (
-            trials == 1 and misfit and (self.training or len(x) >= MANY_SAMPLES)
-        )
-        if not scale.deviation or replaces:
-            # A constant batch, such as zeros, says nothing of the scale.
-            if x.min() == x.max():
-                return Scale()
-            scale = Scale.of(x, self.input_mean.dtype)
-        elif misfit:
-            raise InputError(misfit)
-        elif not trials and not self.training:
-            return scale
-        elif self.training:
-            scale = scale.widened(x)
-        on_trial = trials or not self.input_deviation
-        self._keep(scale, trials + 1 if on_trial else 0)
-        return self._scale()
-
-    def _fix_scale(self, x: Tensor, training: bool, gradient: Tensor) -> None:
-        if self.input_trials and training and x.min() < x.max():
-            self.measure(x)
-        elif not training:
-            self.input_trials.zero_()
-
-    def _scale(self) -> Scale:
-        return Scale(
-            self.input_mean.item(), self.input_deviation.item(), *self.input_bounds.tolist()
-        )
-
-    def _keep(self, scale: Scale, trials: int) -> None:
-        self.input_mean.fill_(scale.mean)
-        self.input_deviation.fill_(scale.deviation)
-        self.input_bounds.copy_(torch.tensor(scale[2:]))
-        self.input_trials.fill_(trials)
-
-
-class _Pass(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, module: DelayReservoir, step: int, x: Tensor, *weights: Tensor) -> Tensor:
-        trainer = module._trainer(1)
-        trainer.load(_named(module, weights))
-        device = trainer.layers.device
-        operands = device.quantise(_array(x), trainer.layers.one / INPUT_RANGE)
-        ctx.module, ctx.step, ctx.ticket, ctx.place = module, step, object(), x.device
-        ctx.save_for_backward(torch.from_numpy(operands), *weights)
-        return torch.from_numpy(trainer.outputs(operands, step, ctx.ticket)).to(weights[0])
-
-    @staticmethod
-    def backward(ctx: Any, errors: Tensor) -> tuple[Tensor | None, ...]:
-        if torch.is_grad_enabled():
-            raise InputError("aDFA's gradients have no derivative; leave create_graph out")
-        module, (operands, *weights) = ctx.module, ctx.saved_tensors
-        wanted = ctx.needs_input_grad[2:]
-        values = _array(errors)
-        if not abs(values).max() < np.finfo(values.dtype).max / 4:  # which leaves room to scale it
-            # As through any layer, an overflow goes on, so that a GradScaler skips the step.
-            likes = operands.to(ctx.place, errors.dtype), *weights
-            return None, None, *(torch.full_like(each, math.nan) for each in likes)
-        trainer = module._trainer(len(operands))
-        if trainer.held is not ctx.ticket:
-            trainer.load(_named(module, weights))
-        with np.errstate(over="ignore", invalid="ignore"):
-            arguments = operands.numpy(), values, ctx.step, ctx.ticket, wanted[0]
-            found = trainer.feed_back(*arguments)
-        gradients = []
-        for name, needed in zip(("inputs", *module._names), wanted, strict=True):
-            if needed and name not in found:
-                raise InputError(f"this rule does not train {name}; freeze it, or change the rule")
-            place = ctx.place if name == "inputs" else errors.device
-            gradients.append(torch.from_numpy(found[name]).to(place) if needed else None)
-        return None, None, *gradients
-
-
-def _named(module: DelayReservoir, weights: Sequence[Tensor]) -> dict[str, Array]:
-    arrays = (_array(matrix.float()) for matrix in weights)
-    return dict(zip(module._names, arrays, strict=True))
-
-
-def _array(tensor: Tensor) -> Array:
-    """Convert to NumPy, in at least float32, which the devices can take."""
-    return tensor.to(torch.promote_types(tensor.dtype, torch.float32)).numpy(force=True)

@@ -103,7 +103,7 @@ def split_classes(labels: Array, settings: Schedule, in_proportion: bool) -> lis
     gone = np.empty(len(order))
     gone[by_class] = np.concatenate([np.arange(1, count + 1) / count for count in counts])
     order = order[np.argsort(gone, kind="stable")]
-    return np.split(order, [min(len(held_out), np.count_nonzero(gone <= 0.5))])
+    return np.split(order, [min(len(held_out), int(np.sum(gone <= 0.5)))])
 
 
 def split_validation(count: int, settings: Schedule) -> list[Array]:

@@ -138,7 +138,8 @@ class Apparatus(Fields):
 
     def spectrum(self, frequencies: Array) -> Array:
         """The launched pulse's amplitudes, relative to that of the carrier."""
-        return np.exp((0.5j * self.chirp - 0.25 / self.spectral_width**2) * frequencies**2)
+        exponent: Array = (0.5j * self.chirp - 0.25 / self.spectral_width**2) * frequencies**2
+        return np.exp(exponent)
 
     def spread(self, chirp: float) -> float:
         """The standard deviation in time of the pulse's power, at this chirp."""

@@ -39,6 +39,10 @@ class Cached:
         self.lines[span] = self._clean[span] = self._ddr[span]
 
 
+class _Buffer(PynqBuffer):  # type: ignore[misc]
+    device = None  # PYNQ assigns to this name, which NumPy 2's arrays have made read-only
+
+
 class VirtualZynq(pynq.Device):  # type: ignore[misc]
     """A PYNQ device whose bitstreams come from `build`. Loading one starts a new `fabric`."""
 
@@ -88,9 +92,7 @@ class VirtualZynq(pynq.Device):  # type: ignore[misc]
         cached = Cached(self.memory[place.start : place.stop])
         self._allocations[cached] = place
         address = self.base + place.start
-        return PynqBuffer(
-            shape, dtype, cached.lines, device=self, device_address=address, bo=cached
-        )
+        return _Buffer(shape, dtype, cached.lines, device=self, device_address=address, bo=cached)
 
     def flush(self, bo: Cached, offset: int, pointer: int, size: int) -> None:
         bo.flush(offset, size)

@@ -117,7 +117,7 @@ def _trend(values: Array, lag: int = 1) -> float:
     """From -1 if the values only fall, to 1 if they only rise."""
     rises = np.count_nonzero(values[lag:] > values[:-lag])
     falls = np.count_nonzero(values[lag:] < values[:-lag])
-    return float((rises - falls) / max(rises + falls, 1))
+    return int(rises - falls) / max(int(rises + falls), 1)
 
 
 def _is_ordered(values: Array) -> bool:

@@ -53,9 +53,9 @@ def _unpack(path: Path, archive: ZipFile, names: dict[str, str]) -> dict[str, Ar
     arrays = {}
     for key, member in members.items():
         with archive.open(member) as file:
-            read_magic(file)  # type: ignore[no-untyped-call]
+            read_magic(file)
             # Later versions of the header serve only records.
-            shape, _, dtype = read_array_header_1_0(file)  # type: ignore[no-untyped-call]
+            shape, _, dtype = read_array_header_1_0(file)
             if dtype.hasobject:
                 raise InputError(
                     f"{path} holds Python objects, which are never unpickled; "
@@ -64,5 +64,5 @@ def _unpack(path: Path, archive: ZipFile, names: dict[str, str]) -> dict[str, Ar
             if file.tell() + math.prod(shape) * dtype.itemsize != member.file_size:
                 raise BadZipFile(f"{member.filename} has not the size that its header gives")
             file.seek(0)
-            arrays[key] = read_array(file, allow_pickle=False)  # type: ignore[no-untyped-call]
+            arrays[key] = read_array(file, allow_pickle=False)
     return arrays
