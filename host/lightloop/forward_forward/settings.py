@@ -134,6 +134,8 @@ def suit_data(given: Choices, shape: tuple[int, ...], count: int, classes: int) 
     if not s.kernel % 2:
         raise InputError(f"kernel must be odd, not {s.kernel}")
     require_used(s, {name: value for name, value in given.items() if value != usual.get(name)})
+    if s.layers == 1 and given.get("widen", s.widen) != usual.get("widen", 1):
+        raise InputError("widen would have no effect, since there is one layer; leave it out")
     depth = _DEPTHS.get(s.transform, 0.0)
     return {"depth": min(depth, _TABLE_DEPTH) if is_table(shape) else depth} | usual | given
 
