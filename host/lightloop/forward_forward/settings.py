@@ -123,6 +123,7 @@ def suit_data(given: Choices, shape: tuple[int, ...], count: int, classes: int) 
     goodness = given.get("goodness", "threshold" if "threshold" in given else "classes")
     if is_table(shape) and goodness == "classes":
         usual = usual | suit_table(_TABLE, count) | {"nodes": max(_DENSE["nodes"], 2 * classes)}
+        usual["rate"] = round(usual["rate"] * min(40 / classes, 1) ** 0.5, 4)
     s = ForwardSettings.of(usual | given)
     if s.layer == "dense" and max(s.kernel, s.dilation, s.pool, s.shift + 1) > 1:
         raise InputError("kernel, dilation, pool and shift are for conv layers; leave them out")
