@@ -11,4 +11,5 @@ def _layout(fields: tuple[commands.Field, ...]) -> data.StructLayout:
 
 
 MULTIPLY = _layout(commands.MULTIPLY)
+GATHER = _layout(commands.GATHER)
 LOOP = _layout(commands.LOOP)

@@ -55,6 +55,7 @@ class LightloopCore(wiring.Component):
             (master.bus, flipped(self.m_axi)),
             (link.converters, flipped(self.converters)),
             (sequencer.matrix, matrix.commands),
+            (sequencer.gathers, matrix.gathers),
             (sequencer.loop, loop.commands),
             (loop.link, link.engine),
             *zip(readers, master.readers, strict=True),

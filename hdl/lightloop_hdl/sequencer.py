@@ -5,14 +5,16 @@ from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from lightloop.contract.boards import Core
-from lightloop.contract.commands import COMMAND_BYTES, Format, Opcode
-from lightloop_hdl.commands import LOOP, MULTIPLY
+from lightloop.contract.commands import COMMAND_BYTES, KEPT_AXES, SUMMED_AXES, Format, Opcode
+from lightloop_hdl.commands import GATHER, LOOP, MULTIPLY
 from lightloop_hdl.memory.master import read_port
 from lightloop_hdl.streams import fires, registered
 
 
 class Sequencer(wiring.Component):
     """Commands are dispatched in order, and the next is fetched while they run.
+
+    The matrix engine takes `gathers` too.
 
     An engine is ready only when it is idle. So a command can conflict with nothing but the one
     that the other engine holds, and its `barrier` bit waits for that. `stop` ends the list before
@@ -32,6 +34,7 @@ class Sequencer(wiring.Component):
                 "refused": Out(1),
                 "memory": Out(read_port(core)),
                 "matrix": Out(stream.Signature(MULTIPLY)),
+                "gathers": Out(stream.Signature(GATHER)),
                 "loop": Out(stream.Signature(LOOP)),
             }
         )
@@ -48,18 +51,21 @@ class Sequencer(wiring.Component):
             request.p.word.eq(slot * beats),
             request.p.beats.eq(beats - 1),
             self.matrix.p.eq(word),
+            self.gathers.p.eq(word),
             self.loop.p.eq(word),
-            self.dispatched.eq(fires(self.matrix) | fires(self.loop)),
+            self.dispatched.eq(fires(self.matrix) | fires(self.gathers) | fires(self.loop)),
         ]
 
-        product, loop = self.matrix.p, self.loop.p
+        product, gather, loop = self.matrix.p, self.gathers.p, self.loop.p
         is_product = product.opcode == Opcode.MULTIPLY
         sized = product.m.any() & product.n.any() & product.k.any()
         paced = loop.opcode.matches(Opcode.EMULATED, Opcode.ESTIMATE) | loop.hold.any()
         fed = loop.opcode.matches(Opcode.OPTICAL, Opcode.ESTIMATE) | (
             loop.delay >= self._core.loop_lanes
         )
-        is_loop = loop.opcode.matches(*(code for code in Opcode if code != Opcode.MULTIPLY))
+        is_loop = loop.opcode.matches(*sorted({*Opcode} - {Opcode.MULTIPLY, Opcode.GATHER}))
+        filled = Cat(gather[name].any() for name in ("width", *KEPT_AXES, *SUMMED_AXES)).all()
+        for_gather = registered(m, (gather.opcode == Opcode.GATHER) & filled)
         for_matrix = registered(m, is_product & sized & (product.format <= Format.SUM))
         for_loop = registered(m, is_loop & loop.groups.any() & loop.length.any() & paced & fed)
 
@@ -81,12 +87,13 @@ class Sequencer(wiring.Component):
             with m.State("decode"):
                 m.next = "dispatch"
             with m.State("dispatch"):
-                other_idle = Mux(for_matrix, self.loop.ready, self.matrix.ready)
+                other_idle = Mux(for_loop, self.matrix.ready, self.loop.ready)
                 go = ~self.stop & (other_idle | ~product.barrier)
                 m.d.comb += [
                     self.matrix.valid.eq(go & for_matrix),
+                    self.gathers.valid.eq(go & for_gather),
                     self.loop.valid.eq(go & for_loop),
-                    self.refused.eq(~for_matrix & ~for_loop),
+                    self.refused.eq(~for_matrix & ~for_gather & ~for_loop),
                 ]
                 with m.If(self.stop | self.refused):
                     m.next = "idle"

@@ -9,7 +9,7 @@ import numpy as np
 
 from lightloop.base.arrays import Array
 from lightloop.contract.formats import largest
-from lightloop.device.operations import Estimate, Multiply, Stream
+from lightloop.device.operations import Estimate, Gather, Multiply, Stream
 from lightloop.device.wrappers import OneByOne
 from lightloop_sim.compiled import in_parallel, kernel, thread_shares
 from lightloop_sim.optics.loop import BENCH, begin, new_fibre, propagate
@@ -41,6 +41,12 @@ class Ideal(SoftwareDevice, OneByOne):
             sums *= np.float32(scale)
         if op.accumulate:
             op.out[...] += sums
+
+    def _gather(self, op: Gather) -> None:
+        sums = op.source.sum(axis=op.summed) if op.summed else op.source
+        np.multiply(sums, np.float32(2.0**-op.shift), out=op.out)
+        if op.gate is not None:
+            op.out[...] *= op.gate / np.float32(2 ** (self.board.core.operand_bits - 1))
 
     def _stream(self, op: Stream) -> None:
         bench = np.zeros(1, BENCH)

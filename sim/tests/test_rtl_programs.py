@@ -14,7 +14,7 @@ from lightloop.contract.boards import BOARDS, Board, Core
 from lightloop.device.calibration import Calibration
 from lightloop.device.interface import Buffer
 from lightloop.device.lowering import smallest_hold
-from lightloop.device.operations import Estimate, Loop, Multiply, Stream
+from lightloop.device.operations import Estimate, Gather, Loop, Multiply, Stream
 from lightloop_sim.rtl.device import Rtl
 from lightloop_sim.twin.model import Model
 from testbench.cores import WIDE
@@ -115,6 +115,20 @@ class Programmer:
             accumulate=bits == 32 and gate is None and self.pick(False, True),
         )
 
+    def gather(self):
+        kept = [self.size(3) for _ in range(self.pick(0, 1, 2, 3, 4, 4))]
+        summed = [self.size(4) for _ in range(self.pick(0, 1, 2))]
+        width = self.size(self.pick(20, min(3 * self.device.board.core.block, 280)))
+        pool = self.pool(self.bits, written=False)
+        steps = [*self.random.integers(-400, 400, len(kept + summed)) * self.pick(0, 1, 1, 1), 1]
+        source = as_strided(
+            pool[POOL // 2 :], (*kept, *summed, width), np.multiply(steps, pool.itemsize)
+        )
+        padded = [*kept[:-1], *(n + self.pick(0, 1) for n in kept[-1:]), width + self.pick(0, 3)]
+        inside = (*(slice(n - 1, None, -1) if n % 2 else slice(n) for n in kept), slice(width))
+        out, gate = (self.dense(padded, self.bits, written)[inside] for written in (True, False))
+        return Gather(source, out, self.pick(0, 0, 1, 4, 31), self.pick(None, gate))
+
     def loop(self):
         board, shape = self.device.board, (self.size(3), self.size(self.pick(40, 900)))
         mode = self.pick("optical", "digital", "emulated", "estimate")
@@ -142,7 +156,7 @@ class Programmer:
         operations = []
         for _ in range(count):
             self.target = self.random.integers(4)
-            operations.append(self.pick(self.multiply, self.loop)())
+            operations.append(self.pick(self.multiply, self.gather, self.loop)())
         self.device.run(operations)
         return self.device.read(*self.pools.values())
 

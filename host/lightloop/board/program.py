@@ -8,7 +8,7 @@ from lightloop.contract.boards import Board
 from lightloop.contract.commands import pack
 from lightloop.device.calibration import Calibration
 from lightloop.device.lowering import lower
-from lightloop.device.operations import Multiply, Operation
+from lightloop.device.operations import Gather, Multiply, Operation
 
 
 class Instruction(NamedTuple):
@@ -31,7 +31,7 @@ def assemble(
     latest: dict[bool, Instruction] = {}
     for operation in operations:
         fields, arrays = lower(operation, board, calibration)
-        on_loop = not isinstance(operation, Multiply)
+        on_loop = not isinstance(operation, Multiply | Gather)
         reads = [window.span(array) for array in operation.inputs]
         writes = window.span(operation.out)
         other = latest.get(not on_loop)

@@ -10,7 +10,7 @@ def contract_hash() -> int:
     facts = (
         [(name, value) for name, value in vars(formats).items() if name.isupper()],
         [(opcode.name, opcode.value) for opcode in commands.Opcode],
-        [(f.name, f.bits, f.signed) for f in commands.MULTIPLY + commands.LOOP],
+        [(f.name, f.bits, f.signed) for f in commands.MULTIPLY + commands.GATHER + commands.LOOP],
         [(r.name, r.access.name) for r in registers.REGISTERS],
         [(fault.name, fault.value) for fault in registers.Fault],
     )

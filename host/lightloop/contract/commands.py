@@ -11,6 +11,11 @@ from typing import NamedTuple
 from lightloop.errors import InputError
 
 COMMAND_BYTES = 64
+#: The axes of a GATHER, from the outermost. A row is cut into pieces of the core's `block`, and the
+#: rows along the axes within that are summed.
+KEPT_AXES, SUMMED_AXES = ("axis0", "axis1", "axis2", "axis3"), ("sum0", "sum1")
+GATHER_AXES = (*KEPT_AXES, "piece", *SUMMED_AXES)
+TERM_BITS = 17  # a GATHER sums fewer rows than two to this power
 
 
 class Opcode(IntEnum):
@@ -21,6 +26,7 @@ class Opcode(IntEnum):
     DIGITAL = 3
     EMULATED = 4
     ESTIMATE = 5
+    GATHER = 6
 
 
 class Format(IntEnum):
@@ -66,6 +72,23 @@ MULTIPLY = (
     Field("out_stride", 32, "From one row of the result to the next", signed=True),
 )
 
+GATHER = (
+    *HEADER,
+    Field("gated", 1, "Multiply each result by the operand at its place in the side array"),
+    Field("shift", 5, "Sums are divided by two to this power"),
+    Field("width", 17, "Operands in a row"),
+    *(Field(axis, 17, "Rows of the result along this axis") for axis in KEPT_AXES),
+    *(Field(axis, 11, "Rows that are summed along this axis") for axis in SUMMED_AXES),
+    Field("source", 32, "Address of the source"),
+    Field("side", 32, "Address of the side array, which is laid out as the result is"),
+    Field("out", 32, "Address of the result"),
+    *(
+        Field(f"{name}_{axis}", 26, f"The move in the {noun} when this axis advances", signed=True)
+        for name, noun, axes in (("source", "source", GATHER_AXES), ("out", "result", KEPT_AXES))
+        for axis in axes
+    ),
+)
+
 LOOP = (
     *HEADER,
     Field("wide_drive", 1, "The drive is wide, not operands"),
@@ -94,7 +117,7 @@ LOOP = (
 
 def layout(opcode: int) -> tuple[Field, ...]:
     """The fields of a command with this opcode."""
-    return MULTIPLY if opcode == Opcode.MULTIPLY else LOOP
+    return {Opcode.MULTIPLY.value: MULTIPLY, Opcode.GATHER.value: GATHER}.get(opcode, LOOP)
 
 
 def check(values: Mapping[str, int]) -> None:

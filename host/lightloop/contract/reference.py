@@ -3,7 +3,7 @@
 from itertools import accumulate
 
 from lightloop.base.reports import table
-from lightloop.contract.commands import COMMAND_BYTES, LOOP, MULTIPLY, Field, Opcode
+from lightloop.contract.commands import COMMAND_BYTES, GATHER, LOOP, MULTIPLY, Field, Opcode
 from lightloop.contract.registers import FAULT_CAUSES, OFFSETS, REGISTERS
 
 
@@ -24,6 +24,9 @@ def page() -> str:
         f"from the start of the buffer window.\nThe opcode {opcodes}.",
         "### MULTIPLY",
         _fields(MULTIPLY),
+        "### GATHER",
+        "The axes nest in the order of their moves. A `piece` is up to `block` operands of a row.",
+        _fields(GATHER),
         "### The loop's commands",
         _fields(LOOP),
     )

@@ -13,7 +13,14 @@ import numpy as np
 from lightloop.base.arrays import Array
 from lightloop.contract import commands
 from lightloop.contract.boards import DIGITAL_CLOCKS, MAX_DELAY, Board, Core
-from lightloop.contract.commands import Format, Opcode
+from lightloop.contract.commands import (
+    GATHER_AXES,
+    KEPT_AXES,
+    SUMMED_AXES,
+    TERM_BITS,
+    Format,
+    Opcode,
+)
 from lightloop.contract.formats import (
     GAIN_FRACTION,
     PHASE_BITS,
@@ -25,7 +32,7 @@ from lightloop.contract.formats import (
     wrap,
 )
 from lightloop.device.calibration import Calibration
-from lightloop.device.operations import Estimate, Loop, Multiply, Operation, Stream
+from lightloop.device.operations import Estimate, Gather, Loop, Multiply, Operation, Stream
 from lightloop.errors import InputError
 
 LONGEST_HOLD = 255
@@ -40,12 +47,14 @@ class Command(NamedTuple):
 
 
 def lower(operation: Operation, board: Board, calibration: Calibration) -> Command:
+    _require(operation.out.size > 0, "an operation needs at least one element")
     if isinstance(operation, Multiply):
         command = _lower_multiply(operation, board.core)
+    elif isinstance(operation, Gather):
+        command = _lower_gather(operation, board.core)
     else:
         command = _lower_loop(operation, board, calibration)
     commands.check(command.fields)
-    _require(operation.out.size > 0, "an operation needs at least one element")
     _require(
         not any(np.may_share_memory(operation.out, array) for array in operation.inputs),
         "an operation's output may not overlap its inputs",
@@ -125,6 +134,45 @@ def _lower_multiply(op: Multiply, core: Core) -> Command:
         "side_stride": _row_stride(side, side_bits, "gate"),
     }
     return Command(fields, {"a": op.a, "b": op.b, "side": side, "out": op.out})
+
+
+def _lower_gather(op: Gather, core: Core) -> Command:
+    (*kept, width), side = op.out.shape, op.out if op.gate is None else op.gate
+    summed = [op.source.shape[axis] for axis in op.summed]
+    if op.source.shape != (*kept, *summed, width) or side.shape != op.out.shape:
+        raise InputError(f"cannot gather {op.source.shape} into {op.out.shape}, or gate them")
+    _require(
+        len(kept) <= len(KEPT_AXES) and len(summed) <= len(SUMMED_AXES),
+        f"a gather keeps at most {len(KEPT_AXES)} axes of rows, and sums {len(SUMMED_AXES)}",
+    )
+    _require(0 < math.prod(summed) < 2**TERM_BITS, f"a gather sums 1 to {2**TERM_BITS - 1} rows")
+    arrays = {"source": op.source, "side": side, "out": op.out}
+    for name, array in arrays.items():
+        _row_stride(array[(0,) * (array.ndim - 1)][None], core.operand_bits, name)
+    _require(_axes(side) == _axes(op.out), "a gate must be laid out as the result is")
+    extent = width * op.out.itemsize
+    for stride, count in sorted((abs(s), n) for n, s in _axes(op.out)[:-1] if n > 1):
+        _require(stride >= extent, "a result's rows may not overlap")
+        extent += (count - 1) * stride
+    pieces = math.ceil(width / core.block), core.block * op.out.itemsize
+    fields = {"opcode": Opcode.GATHER, "gated": op.gate is not None, "shift": op.shift}
+    for name, array, names in (("source", op.source, GATHER_AXES), ("out", op.out, KEPT_AXES)):
+        axes = dict(zip(KEPT_AXES, _axes(array)[: len(kept)], strict=False))
+        axes |= dict(zip(SUMMED_AXES, _axes(array)[len(kept) : -1], strict=False), piece=pieces)
+        walked = 0  # by the axes within, which a move must undo
+        for axis in reversed(GATHER_AXES):
+            count, stride = axes.get(axis, (1, 0))
+            if axis in names:
+                fields.setdefault(axis, count)
+                fields[f"{name}_{axis}"] = (stride - walked) * (count > 1)
+            walked += (count - 1) * stride
+    del fields["piece"]
+    return Command(fields | {"width": width}, arrays)
+
+
+def _axes(array: Array) -> list[tuple[int, int]]:
+    """Each axis's length and stride. That of a single element means nothing."""
+    return [(n, stride * (n > 1)) for n, stride in zip(array.shape, array.strides, strict=True)]
 
 
 def _lower_loop(op: Stream | Estimate, board: Board, calibration: Calibration) -> Command:

@@ -40,6 +40,30 @@ class Multiply:
 
 
 @dataclass(frozen=True)
+class Gather:
+    """out = sum(source) / 2**shift, rounded and saturated: windows, averages and their reverse.
+
+    All are operands, in rows along the last axis. `out` has up to four axes before that, and
+    `source` the same ones and then up to two that are summed. The source's strides are free, so its
+    rows may overlap or repeat. `gate` is as in `Multiply`, and is laid out as `out` is.
+    """
+
+    source: Array
+    out: Array
+    shift: int = 0
+    gate: Array | None = None
+
+    @property
+    def inputs(self) -> tuple[Array, ...]:
+        return (self.source,) if self.gate is None else (self.source, self.gate)
+
+    @property
+    def summed(self) -> tuple[int, ...]:
+        """The source's axes that are summed."""
+        return tuple(range(self.out.ndim - 1, self.source.ndim - 1))
+
+
+@dataclass(frozen=True)
 class Loop:
     """How sequences cross the delay loop.
 
@@ -105,4 +129,4 @@ class Estimate:
         return self.drive, self.states, self.table
 
 
-Operation = Multiply | Stream | Estimate
+Operation = Multiply | Gather | Stream | Estimate

@@ -11,7 +11,7 @@ from lightloop.base.arrays import Array
 from lightloop.contract.boards import BOARDS, DEFAULT_BOARD
 from lightloop.device.calibration import Calibration
 from lightloop.device.interface import Buffer, Device, open_device
-from lightloop.device.operations import Estimate, Multiply, Operation, Stream
+from lightloop.device.operations import Estimate, Gather, Multiply, Operation, Stream
 from lightloop.errors import InputError
 
 
@@ -42,6 +42,8 @@ class OneByOne(Device):
         for operation in operations:
             if isinstance(operation, Multiply):
                 self._multiply(operation)
+            elif isinstance(operation, Gather):
+                self._gather(operation)
             elif isinstance(operation, Stream):
                 self._stream(operation)
             else:
@@ -56,6 +58,9 @@ class OneByOne(Device):
     @abstractmethod
     def _multiply(self, op: Multiply) -> None: ...
 
+    @abstractmethod
+    def _gather(self, op: Gather) -> None: ...
+
 
 class OwnPhysics(Delegating, OneByOne):
     """A device that multiplies as `ideal` does, and has its own physics in place of the loop."""
@@ -67,6 +72,9 @@ class OwnPhysics(Delegating, OneByOne):
         super().__init__(open_device("ideal", BOARDS[DEFAULT_BOARD], no_loop))
 
     def _multiply(self, op: Multiply) -> None:
+        self.local.run([op])
+
+    def _gather(self, op: Gather) -> None:
         self.local.run([op])
 
 

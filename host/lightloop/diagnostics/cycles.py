@@ -17,7 +17,7 @@ from lightloop.contract.formats import element_bytes
 from lightloop.device.calibration import Calibration
 from lightloop.device.interface import Device
 from lightloop.device.lowering import lower
-from lightloop.device.operations import Estimate, Multiply, Operation, Stream
+from lightloop.device.operations import Estimate, Gather, Multiply, Operation, Stream
 
 _WRITE_GAP = 4  # clocks between the bursts of a write
 
@@ -47,13 +47,15 @@ class CycleCounter(Device):
         start, ends = 0.0, {True: 0.0, False: 0.0}  # by whether the engine is the matrix's
         latest: dict[bool, Operation] = {}
         for op in operations:
-            engine = isinstance(op, Multiply)
+            engine = isinstance(op, Multiply | Gather)
             other = latest.get(not engine)
             waits = other is not None and (_overwrites(op, other) or _overwrites(other, op))
             start = max(start, ends[engine], ends[not engine] * waits)
             fields = lower(op, self.board, self.calibration).fields
             if isinstance(op, Multiply):
                 cycles = _product_cycles(op, fields, self.board)
+            elif isinstance(op, Gather):
+                cycles = _gather_cycles(op, self.board)
             else:
                 cycles = _loop_cycles(op, fields, self.board)
             ends[engine], latest[engine] = start + cycles, op
@@ -95,6 +97,17 @@ def _product_cycles(op: Multiply, fields: Mapping[str, int], board: Board) -> fl
             total += bands * blocks * max(multiply, load, store)
     # Nothing overlaps the first load or the last store.
     return total + ends + store + 3 * board.memory_latency
+
+
+def _gather_cycles(op: Gather, board: Board) -> float:
+    """Reading and writing overlap, a piece of a row at a time."""
+    width, total = op.out.shape[-1], 3.0 * board.memory_latency
+    for size, count in _pieces(width, board.core.block):
+        read, written = op.source.size + op.out.size * (op.gate is not None), op.out.size
+        length, pitch = size * op.out.itemsize, width * op.out.itemsize
+        load = _transfer(read // width, length, pitch, board)
+        total += count * max(load, _transfer(written // width, length, pitch, board, _WRITE_GAP))
+    return total
 
 
 def _loop_cycles(op: Stream | Estimate, fields: Mapping[str, int], board: Board) -> float:

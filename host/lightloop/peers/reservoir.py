@@ -69,6 +69,5 @@ def training_macs(network: Network) -> int:
     uses = [*network.masks(), *network.readouts(), *network.feedbacks(learn=False)]
     uses += [each for each in matrices_of(network) if each.learns]
     return sum(
-        math.prod(m.shape) * (network.steps_in(m.layer) if m.role is Role.MASK else m.repeats)
-        for m in uses
+        math.prod(m.shape) * (network.steps_in(m.layer) if m.role is Role.MASK else 1) for m in uses
     )

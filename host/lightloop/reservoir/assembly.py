@@ -16,6 +16,8 @@ from lightloop.reservoir.trainer import matrices_of
 from lightloop.training.optimiser import require_few_weights
 from lightloop.training.surrogate import Function
 
+_SHARED = "nodes layers phase group rule g seed readout first_rate deep_rate window grid optimiser"
+
 
 def resolve(
     choices: Choices, session: Session, saved: State | None = None, free_nodes: bool = False
@@ -24,7 +26,7 @@ def resolve(
     require_stackable(choices, session)
     shape = Feed.of(choices)
     needs = Needs(shape.nodes, moves_bias=shape.moves_bias, free_nodes=free_nodes)
-    if shape.feed == "patches":  # a row means little without those before it; a patch does
+    if shape.feed != "rows":  # a row means little without those before it; a patch does
         needs = needs._replace(gain=0.3, phase=RULES[shape.rule].patch_phase)
     with session.closed_on_failure():
         choices = session.open(choices, needs, saved)
@@ -44,21 +46,10 @@ def build_network(
     classes: int,
     input_range: float,
     own_g: Function | None = None,
+    columns: int = 1,
 ) -> Network:
     g_turn, g_table = turn_and_table(settings, own_g)
     dimensions, bits = 2 if settings.feed == "patches" else 1, board.core.operand_bits
-    shared = (
-        "nodes",
-        "layers",
-        "phase",
-        "group",
-        "rule",
-        "g",
-        "seed",
-        "readout",
-        "first_rate",
-        "deep_rate",
-    )
     network = Network(
         steps,
         inputs,
@@ -70,8 +61,12 @@ def build_network(
         g_turn=g_turn,
         g_table=g_table,
         stack=tuple((each.loop_at(bits), each.phase) for each in layer_settings(settings)),
-        label_inputs=classes * RULES[settings.rule].needs_labels,
-        **{name: getattr(settings, name) for name in shared},
+        label_inputs=classes * RULES[settings.rule].labels_steps,
+        columns=columns,
+        layer_nodes=tuple(map(int, settings.layer_nodes)),
+        shrinks=settings.shrinks,
+        spread=settings.drive_spread,
+        **{name: getattr(settings, name) for name in _SHARED.split()},
     )
     if steps % max(network.merge ** (network.layers - 1), network.pool):
         raise InputError(f"{steps} steps cannot be merged and pooled evenly; use a power of two")
@@ -85,6 +80,10 @@ def require_used(given: Choices, settings: Settings) -> None:
     if not rule.uses_g:
         refuse(("g", "g_shape", "g_phase"), f"rule {settings.rule} takes no g")
     if not (rule.feeds_back or rule.needs_labels):
-        refuse(("angles", "first_rate", "deep_rate"), f"rule {settings.rule} trains no mask")
+        refuse(
+            ("angles", "first_rate", "deep_rate", "optimiser"),
+            f"rule {settings.rule} trains no mask",
+        )
     if settings.layers == 1:
-        refuse(("merge", "deep_rate", "walk_off", "crosstalk_db"), "there is one layer")
+        upper = "merge", "window", "shrink", "deep_rate", "walk_off", "crosstalk_db"
+        refuse(upper, "there is one layer")

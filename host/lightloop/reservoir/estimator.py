@@ -13,13 +13,12 @@ from lightloop.calibration.session import State
 from lightloop.data.augment import augmented
 from lightloop.device.interface import Device
 from lightloop.reservoir.assembly import build_network, require_used, resolve
-from lightloop.reservoir.feed import as_steps, suit_data, whitening_for
+from lightloop.reservoir.feed import as_map, as_steps, suit_data, whitening_for
 from lightloop.reservoir.g import slope
 from lightloop.reservoir.network import Network
 from lightloop.reservoir.presets import suit_training, with_preset
 from lightloop.reservoir.settings import Feed, Settings, Stacking
 from lightloop.reservoir.trainer import Trainer, initial_parameters
-from lightloop.reservoir.true_gradient import mask_gradients
 from lightloop.training.classifier import SoftmaxClassifier, scaling_for
 from lightloop.training.epochs import Update, split_classes, train_epochs
 from lightloop.training.estimator import Examples
@@ -78,60 +77,67 @@ class DeepReservoir(SoftmaxClassifier[Settings], OnDevice[Settings]):
         measures: Figures = {}
 
         def step(update: Update) -> Figures:
-            truth = labels[update.samples]
-            grids = augmented(operands[update.samples], settings, update.random)
-            steps, exact = as_steps(grids, settings), {}
-            if settings.angles and trainer.rule.feeds_back and update.number % batches == 0:
-                weights = {name: each.weights for name, each in run.parameters.items()}
-                whitening = run.fixed.get("whitening")
-                exact = mask_gradients(trainer.network, weights, steps, truth, whitening)
-            probabilities = trainer.train(steps, truth, update.number, update.rate, settings.decay)
-            if exact:
-                measures.update(eta=correlation, **_angles(trainer, exact))
-            return classified(probabilities, truth)
+            truth, number = labels[update.samples], update.number
+            steps = as_steps(augmented(operands[update.samples], settings, update.random), settings)
+            judged = settings.angles and number % batches == 0
+            figures = classified(trainer.sum_gradients(steps, truth, number, judged), truth)
+            if judged:
+                measures.update(eta=correlation, **_angles(trainer))
+            trainer.descend(len(truth), number, update.rate, settings.decay)
+            for mask in trainer.held:
+                figures[f"spread (rad)/{mask.matrix.name}"] = mask.spread
+                figures[f"clipped/{mask.matrix.name}"] = mask.clipped
+            return figures
 
         def assess() -> Figures:
             if not len(held_out):
                 return measures
-            guesses = self._scores_of(trainer, operands[held_out]).argmax(axis=1)
-            return measures | {"validation_accuracy": float((guesses == labels[held_out]).mean())}
+            by_readout = self._scores_of(trainer, operands[held_out])
+            scores = {"validation_accuracy": trainer.total(by_readout)}
+            if trainer.is_local:
+                scores |= {f"layer accuracy/{n}": each for n, each in enumerate(by_readout)}
+            right = {name: s.argmax(axis=1) == labels[held_out] for name, s in scores.items()}
+            return measures | {name: float(each.mean()) for name, each in right.items()}
 
         return train_epochs(settings, kept, step, assess, len(run.history), self.progress)
 
     def _scores(self, grids: Array) -> Array:
         trainer = self._prepare()
         self._session.catch_up()
-        return self._scores_of(trainer, self.run.scaling.quantise(grids, trainer.device))
+        operands = self.run.scaling.quantise(grids, trainer.device)
+        return trainer.total(self._scores_of(trainer, operands))
 
     def _scores_of(self, trainer: Trainer, operands: Array) -> Array:
-        """Score a part at a time. A part is whole groups, so its size changes nothing."""
+        """Each readout's scores, a part at a time. Its size changes nothing, as groups are whole."""
         settings, part = self.run.settings, trainer.part
         return np.concatenate(
             [
-                trainer.scores(as_steps(operands[first : first + part], settings), first)
+                trainer.scores_by_readout(as_steps(operands[first : first + part], settings), first)
                 for first in range(0, len(operands), part)
-            ]
+            ],
+            axis=1,
         )
 
     def _prepare(self) -> Trainer:
         def lay_out(device: Device) -> Trainer:
             run, network = self.run, self._network(device)
             batch = math.ceil(run.settings.batch / network.group) * network.group
-            return Trainer(network, run.parameters, device, batch, run.fixed.get("whitening"))
+            return Trainer(network, run.parameters, device, batch, run.fixed)
 
         self._device()
         return self._session.holding(lay_out)
 
     def _network(self, device: Device) -> Network:
         settings, scaling = self.run.settings, self.run.scaling
-        _, steps, inputs = as_steps(np.zeros((1, *scaling.shape), np.int8), settings).shape
+        _, rows, columns, inputs = as_map(np.zeros((1, *scaling.shape), np.int8), settings).shape
         if settings.g_shape == "custom" and self._own_g is None:
             settings = replace(settings, g_shape="derivative")  # prediction needs no g
-        shape = steps, inputs, len(self.run.classes)
-        return build_network(settings, device.board, *shape, scaling.range, self._own_g)
+        shape = rows * columns, inputs, len(self.run.classes)
+        return build_network(settings, device.board, *shape, scaling.range, self._own_g, columns)
 
 
-def _angles(trainer: Trainer, exact: dict[str, Array]) -> Figures:
+def _angles(trainer: Trainer) -> Figures:
     """The angles between the true gradients and those that the device summed in its last step."""
+    exact = trainer.true_gradients()
     summed = {each.matrix.name: gradient for each, gradient in trainer.gradients()}
     return {f"angle/{name}": alignment_angle(summed[name], exact[name]) for name in exact}

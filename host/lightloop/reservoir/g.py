@@ -8,6 +8,7 @@ from lightloop.base.arrays import Array
 from lightloop.contract.formats import TABLE_BITS
 from lightloop.device.interface import Device
 from lightloop.errors import InputError
+from lightloop.reservoir.rules import RULES
 from lightloop.reservoir.settings import Settings
 from lightloop.training.surrogate import Function
 
@@ -45,6 +46,10 @@ def require_modulator(settings: Settings, device: Device) -> None:
     if settings.g_shape != "derivative":
         raise InputError(
             f"the {device.physics} has its own g; leave g_shape out, and move g with g_phase"
+        )
+    if RULES[settings.rule].backpropagates:
+        raise InputError(
+            f"there is no model of the {device.physics} to backpropagate through; use rule local"
         )
     if settings.angles:
         raise InputError(f"there is no model of the {device.physics} for angles; leave them out")

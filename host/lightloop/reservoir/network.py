@@ -10,6 +10,9 @@ import numpy as np
 from lightloop.base.arrays import Array
 from lightloop.device.operations import Loop
 
+#: Rows and columns of steps. A recording's steps are one column.
+Sides = tuple[int, int]
+
 
 class Role(Enum):
     MASK = "mask"  # from a layer's inputs to its drive; its last row is a bias
@@ -27,7 +30,7 @@ class Matrix(NamedTuple):
     layer: int
     shape: tuple[int, int]
     learns: bool = True
-    repeats: int = 1  # neighbouring steps that share each of its weights
+    pooled: int = 1  # neighbouring steps that are averaged before it
 
     def initial(self, random: np.random.Generator) -> Array:
         """Draw weights: a mask with variance 1 / fan-in, fixed feedback of +-1, and else zeros."""
@@ -65,28 +68,82 @@ class Network:
     g_table: tuple[float, ...] = ()  # an estimated g over one turn, if it is not the cosine
     stack: tuple[tuple[Loop, float], ...] = ()  # each layer's loop and phase, unless they share
     label_inputs: int = 0  # that a rule adds to each step
+    columns: int = 1  # of the first layer's steps, which stream in reading order
+    layer_nodes: tuple[int, ...] = ()  # each layer's own, unless all have `nodes`
+    window: int = 1  # the side of the steps below that one step sees
+    shrinks: tuple[int, ...] = ()  # the side of the steps that are averaged above each layer
+    grid: int = 0  # the most steps a side that a readout sees, if it is limited
+    spread: float = 0.0  # at which each node's drive is held, if it is
+    optimiser: str = "adamw"  # of the masks
 
     def optics_of(self, layer: int) -> tuple[Loop, float]:
         return self.stack[layer] if self.stack else (self.loop, self.phase)
 
+    def nodes_in(self, layer: int) -> int:
+        return self.layer_nodes[layer] if self.layer_nodes else self.nodes
+
+    def grid_of(self, layer: int) -> Sides:
+        rows, columns = self.steps // self.columns // self.merge**layer, self.columns
+        down, across = self._sides(math.prod(self.shrinks[:layer]))
+        return rows // down, columns // across
+
     def steps_in(self, layer: int) -> int:
-        return int(self.steps // self.merge**layer)
+        return math.prod(self.grid_of(layer))
+
+    def states_in(self, layer: int) -> int:
+        return self.steps_in(layer) * self.nodes_in(layer)
+
+    def shrink_below(self, layer: int) -> Sides:
+        """The blocks of steps that are averaged on the way up to this layer."""
+        return self._sides(self.shrinks[layer - 1] if self.shrinks else 1)
+
+    @property
+    def window_sides(self) -> Sides:
+        return self._sides(self.window)
+
+    def pool_of(self, layer: int) -> Sides:
+        """The blocks of steps that are averaged before this layer's readout."""
+        if not self.grid:
+            return max(int(self.pool // self.merge**layer), 1), 1
+        down, across = (
+            next(n for n in range(math.ceil(side / self.grid), side + 1) if side % n == 0)
+            for side in self.grid_of(layer)
+        )
+        return down, across
+
+    def gathers(self, layer: int) -> bool:
+        """Whether this layer's inputs need a buffer of their own."""
+        is_plain = self.window == 1 and self.shrink_below(layer) == (1, 1) and not self.spread
+        return layer > 0 and not is_plain
 
     def fan_in(self, layer: int) -> int:
-        return self.nodes * self.merge if layer else self.inputs + self.label_inputs
+        if not layer:
+            return self.inputs + self.label_inputs
+        return self.nodes_in(layer - 1) * self.merge * math.prod(self.window_sides)
+
+    def constants(self, layer: int) -> int:
+        """The constant inputs behind a layer's bias.
+
+        A bias that cancels the mean of n inputs is about sqrt(n) times as large as their weights.
+        """
+        return math.isqrt(self.fan_in(layer)) if layer and self.spread else 1
 
     def masks(self, learn: bool = True) -> list[Matrix]:
-        shapes = enumerate((self.fan_in(layer) + 1, self.nodes) for layer in range(self.layers))
+        shapes = enumerate((self.fan_in(n) + 1, self.nodes_in(n)) for n in range(self.layers))
         return [Matrix(Role.MASK.of(n), Role.MASK, n, shape, learn) for n, shape in shapes]
 
     def feedbacks(self, learn: bool) -> list[Matrix]:
         return [self._over_states(Role.FEEDBACK, layer, learn) for layer in range(self.layers)]
 
-    def readouts(self) -> list[Matrix]:
+    def readouts(self, every: bool = False) -> list[Matrix]:
+        """Those that add to the scores, or one for `every` layer."""
         *lower, last = (self._over_states(Role.READOUT, n, True) for n in range(self.layers))
-        return [*lower * (self.readout == "every"), last._replace(name=Role.READOUT.value)]
+        return [*lower * (every or self.readout == "every"), last._replace(name=Role.READOUT.value)]
 
     def _over_states(self, role: Role, layer: int, learns: bool) -> Matrix:
-        repeats = max(int(self.pool // self.merge**layer), 1)
-        shape = self.classes, self.steps_in(layer) // repeats * self.nodes
-        return Matrix(role.of(layer), role, layer, shape, learns, repeats)
+        pooled, has_bias = math.prod(self.pool_of(layer)), learns and self.spread > 0
+        shape = self.classes, self.states_in(layer) // pooled + has_bias
+        return Matrix(role.of(layer), role, layer, shape, learns, pooled)
+
+    def _sides(self, side: int) -> Sides:
+        return side, side if self.columns > 1 else 1

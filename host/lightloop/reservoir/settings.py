@@ -35,17 +35,37 @@ class Readouts(Learning):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Feed(Augmentation, Readouts):
+class Depth(Fields):
+    """Windows, averages and held drives"""
+
+    layer_nodes: tuple[float, ...] = setting((), "each layer's own nodes")
+    window: int = setting(1, "steps a side that each step sees of the layer below; odd", 1, 63)
+    shrink: tuple[float, ...] = setting((), "steps a side that are averaged between layers")
+    grid: int = setting(0, "average each readout's states to at most so many a side", 1, 1024)
+    drive_spread: float = setting(
+        0.0, "radians to hold each drive's deviation at; 0 is off", 0.0, 3.0
+    )
+    optimiser: str = setting("adamw", "what updates the masks", "adamw", "muon")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Feed(Augmentation, Depth, Readouts):
     """How a sample becomes steps"""
 
     feed: str = setting(
-        "rows", "what one step sees", "rows", "patches", usually="patches for images"
+        "rows", "what one step sees", "rows", "patches", "windows", usually="patches for images"
     )
     patch: int = setting(
-        0, "the side of a patch, in pixels", 1, 1024, usually="10/28 of the image's"
+        0, "the side of a patch or a first window", 1, 1024, usually="10/28 of the image's"
     )
     stride: int = setting(0, "pixels from one patch to the next", 1, 1024, usually="0.3 of a patch")
     whiten: float = setting(0.0, "whiten each step, down to this variance; 0 is off", 0.0, 100.0)
+
+    @property
+    def shrinks(self) -> tuple[int, ...]:
+        """A side for each layer above the first. A single number serves them all."""
+        sides = self.shrink * (self.layers - 1) if len(self.shrink) == 1 else self.shrink
+        return tuple(map(int, sides))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,6 +101,11 @@ class Settings(Stacking, Surrogate, LoopSettings, Schedule, Feed):
     @classmethod
     def checked(cls, given: Mapping[str, Any]) -> Choices:
         given = super().checked(given)
-        if given.get("angles") and RULES[rule := given.get("rule", cls.rule)].needs_labels:
+        if given.get("angles") and RULES[rule := given.get("rule", cls.rule)].labels_steps:
             raise InputError(f"{rule} feeds no error back, so it has no angles; leave them out")
+        for name, most in (("layer_nodes", 32768), ("shrink", 256)):
+            if not all(each % 1 == 0 and 1 <= each <= most for each in given.get(name, ())):
+                raise InputError(f"{name} must be whole numbers from 1 to {most}")
+        if given.get("window", 1) % 2 == 0:
+            raise InputError("window must be odd, so that it has a middle step")
         return given

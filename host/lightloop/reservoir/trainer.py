@@ -8,11 +8,14 @@ from lightloop.base.arrays import Array, split
 from lightloop.device.interface import Buffer, Device
 from lightloop.device.operations import Operation
 from lightloop.errors import InputError
+from lightloop.reservoir.held import CentredReadout, HeldMask, forgetting
 from lightloop.reservoir.layers import Layers, Part
 from lightloop.reservoir.network import Matrix, Network, Role
 from lightloop.reservoir.rules import RULES
+from lightloop.reservoir.true_gradient import add_true_gradients
 from lightloop.reservoir.weights import Weights
 from lightloop.training.losses import output_errors, softmax
+from lightloop.training.muon import muon
 from lightloop.training.optimiser import Coefficients, Parameter, update
 
 _MOST_ORTHOGONAL = 1024  # rows and columns; the cost grows as the cube
@@ -39,7 +42,7 @@ class Trainer:
 
     Their operands have the shape (images, steps, inputs).
 
-    `whitening` is as in `Weights`. `exchanged` adds a caller's own buffers to the rule's `Layout`.
+    `fixed` is as in `Weights`. `exchanged` adds a caller's own buffers to the rule's `Layout`.
     """
 
     def __init__(
@@ -48,7 +51,7 @@ class Trainer:
         parameters: Mapping[str, Parameter],
         device: Device,
         batch: int,
-        whitening: Array | None = None,
+        fixed: dict[str, Array] | None = None,
         **exchanged: Buffer,
     ) -> None:
         self.network, self.parameters, self.device = network, parameters, device
@@ -59,29 +62,55 @@ class Trainer:
         }:
             raise InputError("these settings do not fit the saved weights; use the run's own")
         layout.exchanged.update(exchanged)
-        self.layers = Layers(network, layout, parameters, device, rule.copies * batch, whitening)
-        self.part = self.layers.part
+        fixed = {} if fixed is None else fixed
+        self.layers = Layers(network, layout, parameters, device, rule.copies * batch, fixed)
+        self.part, self.is_local = self.layers.part, layout.errors > 1
         self.trained = [each for each in self.layers.weights.values() if each.matrix.learns]
+        self.held = [each for each in self.layers.masks.values() if isinstance(each, HeldMask)]
+        #: The masks' true gradients, by layer, from the last batch for which they were worked out.
+        self._true: dict[int, Array] = {}
 
     def scores(self, inputs: Array, first: int = 0) -> Array:
         """Return class scores. `first`, a multiple of the group, is the first image's number."""
+        return self.total(self.scores_by_readout(inputs, first))
+
+    def scores_by_readout(self, inputs: Array, first: int = 0) -> Array:
         group = self.network.group
         parts = split(len(inputs), self.part // group * group or self.part)
-        return np.concatenate([self.forward(inputs[p], 0, first + p.start) for p in parts])
+        return np.concatenate([self._scores(inputs[p], 0, first + p.start) for p in parts], axis=1)
+
+    def total(self, by_readout: Array) -> Array:
+        """Add up the scores of those readouts that the network predicts by."""
+        return np.asarray(by_readout[-len(self.network.readouts()) :].sum(axis=0))
 
     def train(self, inputs: Array, labels: Array, step: int, rate: float, decay: float) -> Array:
         """Take update number `step`, counted from 1. Returns the class probabilities before it."""
+        probabilities = self.sum_gradients(inputs, labels, step)
+        self.descend(len(inputs), step, rate, decay)
+        return probabilities
+
+    def sum_gradients(self, inputs: Array, labels: Array, step: int, judged: bool = False) -> Array:
+        """The first half of `train`. If it is `judged`, `true_gradients` can follow."""
         self.rule.learn_from_labels(self.layers, inputs, labels, step)
         probabilities = []
-        for part in split(len(inputs), self.part):
-            probabilities.append(softmax(self.forward(inputs[part], step, part.start)))
-            self.backward(output_errors(probabilities[-1], labels[part]), step, part.start)
-        self.descend(len(inputs), step, rate, decay)
+        for some in split(len(inputs), self.part):
+            by_readout, truth = self._scores(inputs[some], step, some.start), labels[some]
+            probabilities.append(softmax(self.total(by_readout)))
+            errors = output_errors(probabilities[-1], truth)
+            if judged or self.rule.backpropagates:
+                add_true_gradients(
+                    self.layers, errors, Part(len(truth), step, some.start), self._true
+                )
+            if self.is_local:
+                errors = np.stack([output_errors(softmax(s), truth) for s in by_readout], axis=1)
+            self.backward(errors, step, some.start)
+        for layer, mask in self.layers.masks.items() if self.rule.backpropagates else ():
+            mask.host_sums, mask.gradient_unit = self._true[layer], 1 / mask.input_unit
         return np.concatenate(probabilities)
 
     def forward(self, inputs: Array, step: int, first: int) -> Array:
         """Stream at most `part` images, for their scores. `step` and `first` are as in `Part`."""
-        return self.rule.scores(self.layers, inputs, Part(len(inputs), step, first))
+        return self.total(self._scores(inputs, step, first))
 
     def backward(self, errors: Array, step: int, first: int, *then: Operation) -> None:
         """Add the gradients for the images that last went `forward`, and `then` run more.
@@ -89,19 +118,47 @@ class Trainer:
         Each error is within +-1, and the sizes in a row add up to at most 2.
         """
         layers, part = self.layers, Part(len(errors), step, first)
-        operands = self.device.quantise(errors, layers.one)
-        self.device.write(layers.arrays["errors"][: len(errors)], operands)
-        self.device.run([*self.rule.backward(layers, part), *then])
+        layers.load_errors(errors.reshape(len(errors), -1, self.network.classes), part)
+        self.device.run([*self.rule.backward(layers, part), *layers.statistics(part), *then])
 
     def gradients(self) -> Iterator[tuple[Weights, Array]]:
         """Read back each trained matrix's gradient, which is in its `gradient_unit`."""
-        sums = self.device.read(*(each.sums for each in self.trained))
-        return ((w, w.gradient(found)) for w, found in zip(self.trained, sums, strict=True))
+        return ((each, each.gradient(sums)) for each, sums in self._sums())
+
+    def true_gradients(self) -> dict[str, Array]:
+        """Each mask's gradient in the calibrated model, for a batch that was `judged`."""
+        masks = self.layers.masks
+        return {m.matrix.name: m.gradient(self._true[n]) / m.input_unit for n, m in masks.items()}
 
     def descend(self, images: float, step: int, rate: float, decay: float) -> None:
-        """Take an AdamW step along the gradients, divided by `images`."""
-        for each, gradient in self.gradients():
+        """Take a step along the gradients, divided by `images`."""
+        peaks = {}
+        for each, sums in self._sums():
+            is_mask = each.matrix.role is Role.MASK
             share = self.network.deep_rate if each.matrix.layer else self.network.first_rate
-            own_rate = rate * share if each.matrix.role is Role.MASK else rate
+            own_rate = rate * share if is_mask else rate
             coefficients = Coefficients.at(step, own_rate, decay, each.gradient_unit / images)
-            each.upload(update(each.parameter, gradient, coefficients))
+            if is_mask and self.network.optimiser == "muon":
+                peaks[each] = muon(each.parameter, each.gradient(sums), coefficients, own_rate)
+            else:
+                peaks[each] = update(each.parameter, each.gradient(sums), coefficients)
+            if isinstance(each, CentredReadout):
+                each.follow(sums, forgetting(step, rate))
+        read = iter(
+            self.device.read(*(a for m in self.held for a in (m.drives, m.input_sums)))
+            if self.held
+            else ()
+        )
+        for mask in self.held:
+            mask.follow(next(read), next(read), forgetting(step, rate))
+            peaks[mask] = 1.0
+        for each, peak in peaks.items():
+            each.upload(peak)
+
+    def _scores(self, inputs: Array, step: int, first: int) -> Array:
+        return self.rule.scores(self.layers, inputs, Part(len(inputs), step, first))
+
+    def _sums(self) -> Iterator[tuple[Weights, Array]]:
+        found = self.device.read(*(each.sums for each in self.trained))
+        for each, sums in zip(self.trained, found, strict=True):
+            yield each, sums if each.host_sums is None else each.host_sums

@@ -1,79 +1,91 @@
-"""Backpropagation through time in the nominal, noiseless loop. It only judges aDFA."""
+"""Backpropagation through time in the calibrated model of the loop, at the measured states."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 import numpy as np
 
 from lightloop.base.arrays import Array, split
-from lightloop.contract.formats import largest
-from lightloop.reservoir.network import Network
-from lightloop.training.losses import output_errors, softmax
+from lightloop.reservoir import views
+from lightloop.reservoir.layers import Layers, Part
+from lightloop.reservoir.network import Sides
 
 
-def mask_gradients(
-    network: Network,
-    weights: Mapping[str, Array],
-    operands: Array,
-    labels: Array,
-    whitening: Array | None = None,
-) -> dict[str, Array]:
-    """Return the exact gradient of the summed cross-entropy in each mask.
+def add_true_gradients(layers: Layers, errors: Array, part: Part, totals: dict[int, Array]) -> None:
+    """Add each mask's gradient to `totals`, for the images that last went forward.
 
-    The operands and the whitening are those that a `Trainer` takes.
+    `errors` is the loss's gradient in the scores. Each total is laid out as the mask's sums are,
+    in the unit 1 / `input_unit`.
     """
-    inputs = operands * np.float32(network.input_range / largest(network.loop.state_bits))
-    inputs = inputs if whitening is None else inputs @ whitening
-    totals = {mask.name: np.zeros_like(weights[mask.name]) for mask in network.masks()}
-    for group in split(len(inputs), network.group):
-        for name, gradient in _backpropagate(network, weights, inputs[group], labels[group]):
-            totals[name] += gradient
-    return totals
+    for layer, sums in _backpropagate(layers, errors.astype(np.float32), part):
+        totals[layer] = totals[layer] + sums if part.first else sums
 
 
-def _backpropagate(
-    net: Network, weights: Mapping[str, Array], inputs: Array, labels: Array
-) -> Iterator[tuple[str, Array]]:
-    """Yield each mask's name and its gradient, for one group of images."""
-    images, signal = len(inputs), inputs
-    belows, slopes, readouts, scores = [], [], {}, np.zeros((len(inputs), net.classes))
-    masks, read = [mask.name for mask in net.masks()], {each.layer: each for each in net.readouts()}
-    for layer in range(net.layers):
-        # The constant behind a bias is the largest operand.
-        one = largest(net.loop.state_bits) / net.loop.state_unit if layer else net.input_range
-        below = np.pad(signal.reshape(-1, net.fan_in(layer)), [(0, 0), (0, 1)], constant_values=one)
-        signal, slope = _circulate(net, layer, (below @ weights[masks[layer]]).ravel())
-        belows.append(below)
-        slopes.append(slope)
-        if layer in read:
-            name, repeats = read[layer].name, read[layer].repeats
-            shared = weights[name].reshape(-1, 1, net.nodes) / math.sqrt(repeats)
-            readouts[layer] = shared.repeat(repeats, axis=1).reshape(net.classes, -1)
-            scores += signal.reshape(images, -1) @ readouts[layer].T
-    errors = output_errors(softmax(scores), labels).astype(signal.dtype)
-    by_state = np.zeros_like(signal)
+def _backpropagate(layers: Layers, errors: Array, part: Part) -> Iterator[tuple[int, Array]]:
+    net, images = layers.network, slice(0, part.images)
+    scoring = {each.layer for each in net.readouts()}
+    by_state = np.zeros((part.images, net.states_in(net.layers - 1)), np.float32)
     for layer in reversed(range(net.layers)):
-        if layer in readouts:
-            by_state += (errors @ readouts[layer]).ravel()
-        by_drive = _circulate_back(net, layer, by_state, slopes[layer]).reshape(-1, net.nodes)
-        yield masks[layer], belows[layer].T @ by_drive
-        by_state = (by_drive @ weights[masks[layer]][:-1].T).ravel()
+        mask, signals = (
+            layers.masks[layer],
+            (layers.signal(f"drive{layer}", layer), layers.states(layer)),
+        )
+        drive, states, below, operands = (
+            each.astype(np.float32)
+            for each in layers.device.read(
+                *(signal[images] for signal in signals), layers.below(layer, images), mask.operands
+            )
+        )
+        if layer in scoring:
+            readout, pool = layers.readouts[layer], net.pool_of(layer)
+            weights = layers.device.read(readout.operands)[0] / np.float32(
+                readout.scale * readout.divisor
+            )
+            by_state += _spread(layers.as_map(errors @ weights, layer, pool), pool)
+        by_drive = _circulate_back(layers, layer, drive, states, by_state).reshape(len(below), -1)
+        sums = below.T @ by_drive
+        if len(sums) < len(operands):
+            sums = np.vstack([sums, layers.one * by_drive.sum(axis=0)])
+        yield layer, sums
+        if layer:
+            by_input = by_drive @ (
+                operands[: net.fan_in(layer)].T / np.float32(mask.scale * mask.divisor)
+            )
+            by_input = by_input.reshape(part.images, *net.grid_of(layer), -1)
+            by_state = _spread(_overlap_add(by_input, net.window_sides), net.shrink_below(layer))
 
 
-def _circulate(net: Network, layer: int, drive: Array) -> tuple[Array, Array]:
-    """Run a group through the loop. Returns its states, and the cosine's slope at each."""
-    loop, phase = net.optics_of(layer)
-    phases, states = drive + phase, np.zeros(loop.delay + len(drive), drive.dtype)
-    for trip in split(len(drive), loop.delay):
-        phases[trip] += loop.gain * states[trip]
-        states[loop.delay :][trip] = np.cos(phases[trip])
-    return states[loop.delay :], -np.sin(phases)
-
-
-def _circulate_back(net: Network, layer: int, by_state: Array, slope: Array) -> Array:
+def _circulate_back(
+    layers: Layers, layer: int, drive: Array, states: Array, by_state: Array
+) -> Array:
     """Backpropagate through the loop, from the gradient in the states to that in the drives."""
-    loop, _ = net.optics_of(layer)
-    by_drive = np.zeros(len(slope) + loop.delay, slope.dtype)
-    for trip in reversed(split(len(slope), loop.delay)):
-        by_drive[trip] = slope[trip] * (by_state[trip] + loop.gain * by_drive[loop.delay :][trip])
-    return by_drive[: len(slope)]
+    (loop, phase), group = layers.network.optics_of(layer), layers.network.group
+    # Images of zeros make the last group whole, and send nothing back.
+    drive, states, by_drive = (
+        np.pad(each, ((0, -len(each) % group), (0, 0))).reshape(-1, group * each.shape[1])
+        for each in (drive, states, by_state)
+    )
+    phases = drive * np.float32(math.tau / 2**loop.drive_bits) + np.float32(phase)
+    phases[:, loop.delay :] += np.float32(loop.gain / loop.state_unit) * states[:, : -loop.delay]
+    slopes = -np.sin(phases)
+    for trip in reversed(split(drive.shape[1], loop.delay)):
+        later = by_drive[:, trip.start + loop.delay : trip.stop + loop.delay]
+        by_drive[:, trip][:, : later.shape[1]] += np.float32(loop.gain) * later
+        by_drive[:, trip] *= slopes[:, trip]
+    return by_drive.reshape(-1, by_state.shape[1])[: len(by_state)]
+
+
+def _overlap_add(by_window: Array, window: Sides) -> Array:
+    """The transpose of taking windows: add each one's values to the steps that it came from."""
+    images, rows, columns, _ = by_window.shape
+    by_window = by_window.reshape(images, rows, columns, *window, -1)
+    sides = rows + window[0] - 1, columns + window[1] - 1
+    padded = np.zeros((images, *sides, by_window.shape[-1]), np.float32)
+    for down, across in np.ndindex(window):
+        padded[:, down : down + rows, across : across + columns] += by_window[:, :, :, down, across]
+    return views.interior(padded, window)
+
+
+def _spread(small: Array, sides: Sides) -> Array:
+    """The transpose of summing blocks, with a row for each image."""
+    return np.array(views.repeated(small, sides), order="C").reshape(len(small), -1)

@@ -15,7 +15,7 @@ from lightloop.calibration.session import BENCH, take_session
 from lightloop.device.interface import Device
 from lightloop.errors import InputError
 from lightloop.reservoir.assembly import build_network, resolve
-from lightloop.reservoir.layers import longest_batch
+from lightloop.reservoir.memory import longest_batch
 from lightloop.reservoir.network import Role
 from lightloop.reservoir.rules import RULES, require_error_driven
 from lightloop.reservoir.settings import Learning, Readouts, Settings, Stacking

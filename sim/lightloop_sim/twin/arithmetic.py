@@ -87,6 +87,39 @@ def gate(
 
 
 @kernel
+def gather(
+    source: Array,
+    starts: Array,
+    terms: Array,
+    gates: Array | None,
+    out: Array,
+    places: Array,
+    width: int,
+    shift: int,
+    bits: int,
+) -> None:
+    """Sum the rows at each of `starts` plus `terms`, into the row at that one of `places`.
+
+    The arrays are flat and the indices unsigned, since a row may be as short as one vector.
+    """
+    sums, count = np.empty(width, np.int32), np.uint64(width)
+    for row in range(len(places)):
+        first, place = np.uint64(starts[row] + terms[0]), np.uint64(places[row])
+        for i in range(count):
+            sums[i] = source[first + i]
+        for term in range(1, len(terms)):
+            first = np.uint64(starts[row] + terms[term])
+            for i in range(count):
+                sums[i] += source[first + i]
+        for i in range(count):
+            value = _round_shift(sums[i], shift)
+            if gates is not None:
+                gated = np.multiply(_narrow(value, WIDE_BITS, False), np.int32(gates[place + i]))
+                value = _round_shift(gated, bits - 1)
+            out[place + i] = _narrow(value, bits, False)
+
+
+@kernel
 def phases(c: LoopConstants, drive: Array, states: Array, start: int, out: Array) -> None:
     """Add drive, bias and delayed feedback, for the phase of each node from `start` on."""
     unfed = min(max(c.delay - start, 0), len(out)) if c.delay else len(out)

@@ -10,12 +10,12 @@ from lightloop.contract.boards import Board
 from lightloop.contract.commands import Opcode
 from lightloop.device.calibration import Calibration
 from lightloop.device.lowering import lower
-from lightloop.device.operations import Estimate, Multiply, Operation, Stream
+from lightloop.device.operations import Estimate, Gather, Multiply, Operation, Stream
 from lightloop_sim.compiled import kernel, shares, thread_shares
 from lightloop_sim.optics.drifting import OnDriftingBench, Truth
 from lightloop_sim.optics.loop import build_bench
 from lightloop_sim.software import SoftwareDevice
-from lightloop_sim.twin import arithmetic, multiply
+from lightloop_sim.twin import arithmetic, gather, multiply
 from lightloop_sim.twin.arithmetic import LoopConstants
 from lightloop_sim.twin.products import multiply_bare
 from lightloop_sim.twin.schedule import Share, run_in_order
@@ -54,11 +54,16 @@ class Model(OnDriftingBench, SoftwareDevice):
         )
         threads = len(thread_shares(self.threads, nanoseconds / 2))
         run_in_order(
-            multiply.share_out(op, self.board.core.operand_bits, threads)
-            if isinstance(op, Multiply)
-            else self._loop(op, command.fields, threads)
+            self._share_out(op, command.fields, threads)
             for op, command in zip(operations, commands, strict=True)
         )
+
+    def _share_out(self, op: Operation, fields: dict[str, int], threads: int) -> list[Share]:
+        if isinstance(op, Multiply):
+            return multiply.share_out(op, self.board.core.operand_bits, threads)
+        if isinstance(op, Gather):
+            return gather.share_out(op, self.board.core.operand_bits, threads)
+        return self._loop(op, fields, threads)
 
     def _loop(self, op: Stream | Estimate, fields: dict[str, int], threads: int) -> list[Share]:
         core = self.board.core

@@ -19,7 +19,10 @@ def product(a: Array, b: Array, extra: tuple[int, int] = (0, 0), constant: int =
         grown = np.pad(a, ((0, extra[0]), (0, extra[1])), constant_values=constant)
         # Sums that fit 32 bits are exact in float64.
         return np.asarray(grown.astype(np.float64) @ b.astype(np.float64), np.int32)
-    if is_transposed(b) and len(a) < b.shape[1] and not any(extra):
+    (rows, _), (_, columns) = a.shape, b.shape
+    if not any(extra) and (
+        rows < columns if is_transposed(b) else is_transposed(a) and rows > columns
+    ):
         return np.ascontiguousarray(product(b.T, a.T).T)  # the smaller operand is quicker to turn
     return byte_product(a, b, extra, constant, signed_kernel_is_exact())
 

@@ -2,13 +2,17 @@
 
 from lightloop.errors import InputError
 from lightloop.reservoir.rules.adfa import DirectFeedback
+from lightloop.reservoir.rules.backprop import Backpropagation
 from lightloop.reservoir.rules.ff_masks import ForwardMasks
+from lightloop.reservoir.rules.local import Local
 from lightloop.reservoir.rules.rule import Rule
 
 #: A rule that has two names is saved under the first.
 RULES: dict[str, Rule] = {
     "learned": DirectFeedback(learned=True),
     **dict.fromkeys(("random", "adfa"), DirectFeedback(learned=False)),
+    "local": Local(),
+    "backprop": Backpropagation(),
     "readout": Rule(),
     "ff-masks": ForwardMasks(),
 }

@@ -8,9 +8,13 @@ the unknown derivative of f:
 B_l is fixed and random, as in the paper; or it learns as a readout of its layer would.
 """
 
-from lightloop.reservoir.layers import Layers, Layout, Operations, Part
+from lightloop.reservoir.layers import Layers, Operations, Part
+from lightloop.reservoir.memory import Layout
 from lightloop.reservoir.network import Network
 from lightloop.reservoir.rules.rule import Rule
+
+#: Two of g, so that the loop engine fills one while the matrix engine reads the other.
+SIGNALS = ["g0", "g1", "delta"]
 
 
 class DirectFeedback(Rule):
@@ -23,9 +27,7 @@ class DirectFeedback(Rule):
         feedbacks, readouts = network.feedbacks(self._learned), network.readouts()
         if self._learned:  # a layer's own readout is the matrix that its feedback would become
             feedbacks = feedbacks[: -len(readouts)]
-        # Two of g, so that the loop engine fills one while the matrix engine reads the other.
-        signals = dict.fromkeys(("g0", "g1", "delta"), 0)
-        return Layout([*network.masks(), *feedbacks, *readouts], signals, {})
+        return Layout([*network.masks(), *feedbacks, *readouts], SIGNALS, {})
 
     def backward(self, layers: Layers, part: Part) -> Operations:
         top = layers.network.layers - 1

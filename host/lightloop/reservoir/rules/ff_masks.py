@@ -20,7 +20,8 @@ from lightloop.contract.formats import STATE_UNIT, SUM_BITS
 from lightloop.device.interface import Buffer
 from lightloop.device.operations import Multiply, Operation
 from lightloop.errors import InputError
-from lightloop.reservoir.layers import Layers, Layout, Operations, Part
+from lightloop.reservoir.layers import Layers, Operations, Part
+from lightloop.reservoir.memory import Layout
 from lightloop.reservoir.network import Network
 from lightloop.reservoir.rules.rule import Rule
 from lightloop.training.goodness import by_difference, label_codes, paired_labels
@@ -32,18 +33,18 @@ _BLOCK = 16  # images; each costs that many products for every state
 
 
 class ForwardMasks(Rule):
-    uses_g = needs_labels = True
+    uses_g = needs_labels = labels_steps = True
     copies = 2  # a positive one and a negative one
     patch_phase = math.pi / 2  # goodness must grow with the drive
 
     def layout(self, network: Network) -> Layout:
         most = Core(operand_bits=network.loop.state_bits).max_terms
-        if (states := network.steps * network.nodes) > most:
+        if (states := max(map(network.states_in, range(network.layers)))) > most:
             raise InputError(
                 f"the goodness of {states:,} states could overflow an accumulator, and the most "
                 f"is {most:,}; use fewer nodes or steps"
             )
-        signals = {"g0": 0, "delta": 0} | {f"scaled{n}": n for n in range(network.layers - 1)}
+        signals = ["g0", "delta", *(f"scaled{n}" for n in range(network.layers - 1))]
         widths = {"squares": SUM_BITS, "diagonal": network.loop.state_bits}
         exchanged = {name: Buffer((_BLOCK,), bits) for name, bits in widths.items()}
         return Layout([*network.masks(), *network.readouts()], signals, exchanged)
@@ -92,8 +93,7 @@ def _contrast(layers: Layers, layer: int, part: Part) -> Operations:
     """Add this layer's mask gradient dM, for the loss's slopes that are on the diagonal."""
     yield from layers.g(layer, "g0", part)
     yield from _scaled(layers, layer, part, "delta", layers.bits - 1, layers.signal("g0", layer))
-    states = layers.network.steps_in(layer) * layers.network.nodes
-    unit = 2 * SHARPNESS / (states * layers.one * STATE_UNIT**2)
+    unit = 2 * SHARPNESS / (layers.network.states_in(layer) * layers.one * STATE_UNIT**2)
     yield layers.mask_gradient(layer, part, unit, "scaled")
 
 

@@ -1,7 +1,8 @@
 """What a learning rule is. The base class is the control, `readout`, whose masks stay random."""
 
 from lightloop.base.arrays import Array
-from lightloop.reservoir.layers import Layers, Layout, Operations, Part
+from lightloop.reservoir.layers import Layers, Operations, Part
+from lightloop.reservoir.memory import Layout
 from lightloop.reservoir.network import Network
 
 
@@ -15,18 +16,22 @@ class Rule:
     feeds_back = False
     #: Whether it gates by g. A physical g takes a second pass, at another bias.
     uses_g = False
-    #: Whether it learns in `learn_from_labels`. Each step then has an extra input for each class.
+    #: Whether it learns from each sample's label, so that an output error is not enough.
     needs_labels = False
+    #: Whether each step has an extra input for each class.
+    labels_steps = False
+    #: Whether the masks follow the calibrated model's true gradient, which the host works out.
+    backpropagates = False
     #: The most copies of an image that stream at once.
     copies = 1
     #: The working point that suits patches, which do best on an even response.
     patch_phase = 0.0
 
     def layout(self, network: Network) -> Layout:
-        return Layout([*network.masks(learn=False), *network.readouts()], {}, {})
+        return Layout([*network.masks(learn=False), *network.readouts()], [], {})
 
     def scores(self, layers: Layers, inputs: Array, part: Part) -> Array:
-        """Send these operands through every layer, and read the scores out."""
+        """Send these operands through every layer, and return each readout's scores."""
         layers.load(inputs)
         every = range(layers.network.layers)
         return layers.scores(part, [op for layer in every for op in layers.forward(layer, part)])
