@@ -149,7 +149,7 @@ def test_the_command_line_trains_and_predicts_only_forwards(lightloop, table):
 
 @pytest.mark.parametrize("kind", [ll.DeepReservoir, ll.ForwardForward, ll.SeriesReservoir])
 def test_a_network_fitted_in_python_finds_its_columns_by_name(lightloop, table, kind):
-    path, net = table({}, np.sign(A)), kind(epochs=1)
+    path, net = table({}, np.sign(A)), kind(nodes=16)
     data = (net.read if kind is ll.SeriesReservoir else ll.load)(path, target="y")
     net.fit(data.x_train[:200], data.y_train[:200]).save("run")
     pd.read_csv(path)[["y", "b", "a"]].to_csv("moved.csv", index=False)
@@ -160,8 +160,9 @@ def test_a_network_fitted_in_python_finds_its_columns_by_name(lightloop, table, 
 @pytest.mark.parametrize("named", [True, False])
 def test_a_run_that_was_trained_on_a_counter_still_gets_it(lightloop, table, named):
     frame = pd.read_csv(table({"Sample No": ROW}))
-    x = frame if named else frame.to_numpy()
-    ll.DeepReservoir(nodes=16, epochs=1).fit(x, SORTED).save("run")
+    net = ll.DeepReservoir(nodes=16, epochs=1).fit(x := frame.to_numpy(), SORTED)
+    net.notes |= {"columns": list(frame)} if named else {}  # as the release noted them
+    net.save("run")
     expected = ll.load_run("run").predict(x).tolist()
     assert lightloop("predict run table.csv")["predictions"] == expected
 

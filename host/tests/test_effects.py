@@ -75,13 +75,15 @@ def test_what_a_rule_would_ignore_is_refused(entry, choice, ignored, lightloop):
 
 
 def test_snr_db_sets_the_noise_of_an_optics_file(lightloop):
-    Path("bench.toml").write_text("delay = 36\nsnr_db = 24\nfeedback_gain = 0.3\n")
+    Path("bench.toml").write_text("delay = 36\nsnr_db = 24\nfeedback_gain = 0.3\nadc_gain = 0.4\n")
     report = lightloop(f"{TRAIN} --nodes 8 --optics bench.toml --snr-db 8 --out run")
     assert report["bench"]["record"]["snr_db"] == pytest.approx(8, abs=1)
     loaded = ll.load_run("run")
     assert loaded.score(X_TEST[:48], Y_TEST[:48]) == report["test_accuracy"]
     fixed = {"nodes": 8, "epochs": 4, "batch": 16, "rate": 0.01, "workers": 1}
-    loud, quiet = sweep({"snr_db": [3, 30]}, "s", data=DIGITS, optics=OPTICS, **fixed).trials
+    loud, quiet = sweep(
+        {"snr_db": [3, 30]}, "s", data=DIGITS, optics=OPTICS | {"adc_gain": 0.3}, **fixed
+    ).trials
     assert loud.test["accuracy"] < quiet.test["accuracy"] - 0.05
 
 

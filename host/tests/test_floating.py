@@ -87,7 +87,7 @@ def test_a_saved_run_never_imports_its_function(lightloop, tmp_path, monkeypatch
     record = json.loads((path := tmp_path / "run" / "run.json").read_text())
     record["settings"]["g_function"], record["finished"] = "lab_g:g", False
     path.write_text(json.dumps(record))
-    assert len(lightloop("predict run mnist-sample")["predictions"]) == 1000
+    assert len(lightloop("predict run mnist-sample --unfinished")["predictions"]) == 1000
     assert "give g_function" in lightloop("train --resume run", 1)["error"]
     with pytest.raises(ll.InputError, match="give g_function"):
         ll.load_run("run").fit(FEW.x_train, FEW.y_train)

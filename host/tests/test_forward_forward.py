@@ -65,7 +65,8 @@ def test_each_variant_crosses_the_physics_once_for_each_layer(epochs, goodness, 
     net = network(transform=counter, layers=3, epochs=epochs, goodness=goodness, validation=0.1)
     net.fit(X, Y)
     # One sample goes first, to find the sizes. After the last layer, only neutral ones are needed.
-    assert len(counter.frames) == kernels * (3 + 3 * 200 + 2 * variants * 180)
+    # The probe's eight go before training and after it.
+    assert len(counter.frames) == kernels * (3 + 2 * 8 + 3 * 200 + 2 * variants * 180)
     assert min(f.min() for f in counter.frames) >= 0 and max(f.max() for f in counter.frames) <= 1
     counter.frames.clear()
     net.predict(X[:7])
@@ -75,7 +76,7 @@ def test_each_variant_crosses_the_physics_once_for_each_layer(epochs, goodness, 
 def test_the_readout_trains_on_what_prediction_sees():
     counter = Counter()
     net = network(transform=counter, layers=1).fit(X, Y)
-    trained, counter.frames = counter.frames[1:], []
+    trained, counter.frames = counter.frames[1 + 8 : -8], []  # without the trial and the probes
     net.predict(X)
     np.testing.assert_array_equal(counter.frames, trained)
 
@@ -194,7 +195,8 @@ def test_what_cannot_work_is_refused_before_a_run_is_written(settings, message, 
 )
 def test_rtl_and_model_give_the_same_weights(board, loop):
     def trained(device):
-        with network(transform="loop", device=device, board=board, loop=loop, settle=2) as net:
+        quick = {} if loop == "emulated" else {"settle": 2}
+        with network(transform="loop", device=device, board=board, loop=loop, **quick) as net:
             return net.fit(X[:40], Y[:40]).run.weights_sha256, net.scores(X[40:50]).tolist()
 
     assert trained("rtl") == trained("model")

@@ -111,7 +111,7 @@ def test_the_drive_stays_in_range_and_integers_may_come_back():
         return counts
 
     fit(Instrument(slm, (0.1, 0.7)), rate=1.0)
-    assert seen[-1] == (0.1, 0.7, 32)
+    assert seen[-2] == (0.1, 0.7, 32)  # the last is the probe
     assert all(0.1 <= low <= high <= 0.7 for low, high, _ in seen)
 
 

@@ -132,7 +132,8 @@ def test_an_instrument_is_known_through_its_noise_and_its_unit():
     assert again.score(X_TEST, Y_TEST) > net.score(X_TEST, Y_TEST) - 0.05
     with pytest.raises(ll.InputError, match=r"other physics.*transfer=True"):
         ll.load_run("run", instrument(np.cos, 2)).predict(X_TEST)
-    assert ll.load_run("run", instrument(np.cos, 2), transfer=True).score(X_TEST, Y_TEST) < 0.5
+    moved = ll.load_run("run", instrument(np.cos, 2), transfer=True)
+    assert (moved.predict(X_TEST) != again.predict(X_TEST)).mean() > 0.1
 
 
 def test_a_transform_is_known_through_its_noise(lightloop):

@@ -168,10 +168,10 @@ def test_a_refused_fit_keeps_the_weights_and_advises_a_batch_that_works():
     x, y = np.random.default_rng(0).normal(size=(8, 2000, 2)), np.arange(8) % 2
     net = ll.DeepReservoir(nodes=2, epochs=1).fit(x[:, :5], y)
     before = net.scores(x[:, :5])
-    with pytest.raises(ll.InputError, match="at most 64"):
+    with pytest.raises(ll.InputError, match="at most 65"):
         net.fit(x, y)
     assert (net.scores(x[:, :5]) == before).all()
-    assert ll.DeepReservoir(nodes=2, epochs=1, batch=64).fit(x, y).run.finished
+    assert ll.DeepReservoir(nodes=2, epochs=1, batch=65).fit(x, y).run.finished
 
 
 @pytest.mark.parametrize("shape", [(32, 32), (64, 48, 3), (16, 16)])

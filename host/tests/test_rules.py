@@ -83,7 +83,10 @@ def swept(rule, capsys):
 
 ENTRY_POINTS = {
     "DeepReservoir": (estimator(ll.DeepReservoir), {*ON_LOOP, "ff-masks"}),
-    "SeriesReservoir": (estimator(ll.SeriesReservoir, X[:, 0], X[:, 1], batch=16), ON_LOOP),
+    "SeriesReservoir": (
+        estimator(ll.SeriesReservoir, X[:, 0], X[:, 1], batch=16, solver="adamw"),
+        ON_LOOP,
+    ),
     # With tanh, g is not the derivative, so that each rule differs from the others.
     "FloatNetwork": (estimator(ll.FloatNetwork, activation="tanh"), FLOAT),
     "ForwardForward": (estimator(ll.ForwardForward, transform="none"), {"ff"}),

@@ -129,4 +129,4 @@ def test_a_damaged_run_is_named(tmp_path, change, cause):
         change = {"settings": saved["settings"] | change["settings"]}
     record.write_text(json.dumps(saved | change))
     with pytest.raises(ll.InputError, match=cause):
-        ll.DeepReservoir.load(tmp_path).predict(X)
+        ll.DeepReservoir.load(tmp_path, transfer=True).predict(X)

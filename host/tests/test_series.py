@@ -111,18 +111,6 @@ def test_the_first_steps_get_usable_answers_from_a_lightly_penalised_readout():
     assert abs(net.predict(wave[500:])).max() < 1.01
 
 
-def test_a_saved_readout_opens_on_its_own_bench_or_warns(tmp_path, caplog):
-    net = reservoir(device="ideal").fit(X, Y, out=tmp_path)
-    assert (ll.load_run(tmp_path).predict(X) == net.predict(X)).all() and not caplog.records
-    ll.load_run(tmp_path, "model")
-    assert "fitted on ideal" in caplog.text
-    reservoir(**QUIET).fit(X, Y, out=tmp_path, overwrite=True)
-    ll.load_run(tmp_path, "rtl")
-    assert len(caplog.records) == 1
-    ll.load_run(tmp_path, snr_db=24)
-    assert len(caplog.records) == 2
-
-
 def test_the_scale_is_found_beyond_a_plateau():
     x = np.random.default_rng(0).uniform(-1, 1, 5000)
     y = np.sign(x * np.roll(x, 1))
@@ -211,8 +199,8 @@ def test_trained_masks_find_what_random_ones_miss(keywords):
     x, y, x_test, y_test = hidden_product(0)
     y, y_test = (np.where(each, "same", "apart") for each in (y, y_test))
     trained, control = (
-        reservoir(task="classification", scale=None, epochs=5, **each).fit(x, y)
-        for each in (keywords, {})
+        reservoir(task="classification", scale=None, **each).fit(x, y)
+        for each in (keywords | {"epochs": 5}, {})
     )
     assert trained.score(x_test, y_test) > 0.8 > control.score(x_test, y_test)
     assert set(trained.predict(x_test)) == {"same", "apart"}

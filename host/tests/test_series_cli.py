@@ -56,7 +56,7 @@ def test_a_classifier_picks_its_columns_by_name_too(lightloop):
 def test_a_network_from_a_data_frame_picks_its_columns_from_a_table(lightloop, kind):
     TABLE.to_csv("scope.csv", index=False)
     x = TABLE[["mon", "drive"]]
-    net = kind(nodes=16, epochs=2).fit(x, np.sign(DRIVE), out="run")
+    net = kind(nodes=16).fit(x, np.sign(DRIVE), out="run")
     assert lightloop("predict run scope.csv")["predictions"] == net.predict(x).tolist()
     assert "give its --data" in lightloop("train --resume run", 1)["error"]
 

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
-from tables import TABLES, clouds, logistic, points, table
 
 import lightloop as ll
+from host.tests.tables import TABLES, clouds, logistic, points, table
 from lightloop.data.scaling import Scaling, as_grids
 from lightloop.settings import Schedule
 from lightloop.training.baseline import baseline_scores, fit_baseline

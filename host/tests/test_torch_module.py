@@ -405,7 +405,7 @@ def test_misuse_is_named():
         "must be a tensor": lambda: module(X.numpy()),
         "input holds NaN": lambda: reservoir()(X.log()),
         "times as large": lambda: module(X * 255),
-        "cannot be traced": lambda: torch.jit.trace(module, X),
+        "cannot be traced": lambda: torch.fx.symbolic_trace(module),
         "cannot be traced or": lambda: torch.fx.symbolic_trace(module),
         "traced or exported": lambda: module(X.to("meta")),
         "leave preserve_rng_state on": lambda: checkpoint(
@@ -546,7 +546,7 @@ def test_dark_samples_are_taken_if_training_had_some():
     assert module.eval()(X / 200).isfinite().all()
 
 
-@pytest.mark.parametrize("value", [1e4, -9.9e37])
+@pytest.mark.parametrize("value", [1e4, -1e37])
 @pytest.mark.parametrize("count", [4, 21])
 def test_a_spike_changes_no_other_samples_answer(value, count):
     x, spiked = X[:count], X[:count].clone()

@@ -64,12 +64,12 @@ def test_it_learns_digits():
     "bench",
     [
         {"loop": "emulated"},
-        pytest.param({"board": "red-pitaya", "g": "physical"}, marks=pytest.mark.slow),
+        pytest.param({"board": "red-pitaya", "g": "physical", "settle": 2}, marks=pytest.mark.slow),
     ],
 )
 def test_rtl_and_model_give_the_same_weights(bench):
     def digest(device):
-        sizes = {"nodes": 12, "epochs": 1, "batch": 20, "feed": "rows", "settle": 2}
+        sizes = {"nodes": 12, "epochs": 1, "batch": 20, "feed": "rows"}
         with ll.DeepReservoir(rule="ff-masks", device=device, **sizes, **bench) as net:
             return net.fit(DIGITS.x_train[:42, ::4], DIGITS.y_train[:42]).run.weights_sha256
 

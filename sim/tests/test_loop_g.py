@@ -113,7 +113,7 @@ def test_the_true_gradient_matches_finite_differences_through_the_ideal_device(c
         for direction in (gradient, np.random.default_rng(1).normal(size=gradient.shape)):
             step = np.float32(0.003 * direction / np.linalg.norm(direction))
             measured = (loss(name, step) - loss(name, -step)) / 2
-            tolerance = 0.002 * 0.003 * np.linalg.norm(gradient)
+            tolerance = 0.002 * 0.003 * float(np.linalg.norm(gradient))
             assert np.vdot(gradient, step) == pytest.approx(measured, abs=tolerance)
 
 

@@ -103,9 +103,10 @@ def test_training_allocates_once_and_fetches_no_states(monkeypatch):
     ll.DeepReservoir(device=device, **settings).fit(data.x_train, data.y_train)
     gradients, scores = 29 * 16 + 17 * 16 + 2 * 10 * 28 * 16, 16 * 10
     assert len(sizes) <= 1
-    # Three steps, after one forward pass that tries the settings.
-    assert device.usage["doorbells"] == 1 + 3 * 2
-    assert device.usage["bytes_received"] == 4 * (scores + 3 * (gradients + scores))
+    # Three steps, after one forward pass that tries the settings, and between two probes.
+    assert device.usage["doorbells"] == 1 + 3 * 2 + 2
+    probes = 2 * 8 * 64 * 16
+    assert device.usage["bytes_received"] == 4 * (scores + 3 * (gradients + scores)) + probes
 
 
 def test_the_host_estimate_counts_what_numpy_does():

@@ -183,9 +183,6 @@ def test_nodes_and_hold_suit_the_delay(optics, given, chosen):
     ("optics", "given", "notice"),
     [
         ({"feedback_gain": 0.5}, {}, "assume a feedback gain of 0.90, and the bench has 0.50"),
-        ({}, {"gain": 0.3}, "assume a feedback gain of 0.30, and the bench has 0.90"),
-        ({}, {"delay": 80, "hold": 1}, "assume a delay of 80 nodes, and the bench has 203"),
-        ({}, {"loop": "digital", "delay": 150}, "assumes no feedback in the fibre"),
         ({}, {"drive_limit": 0.5}, "reaches only 1.6 rad"),
         ({}, {}, ""),
     ],
@@ -193,6 +190,19 @@ def test_nodes_and_hold_suit_the_delay(optics, given, chosen):
 def test_a_mismatch_is_said(caplog, optics, given, notice):
     trained(16, optics=optics, **given)
     assert notice in caplog.text and bool(notice) == bool(caplog.text)
+
+
+@pytest.mark.parametrize(
+    ("given", "cause"),
+    [
+        ({"gain": 0.3}, "the measured bench has 0.9"),
+        ({"delay": 80, "hold": 1}, "the measured bench has 203"),
+        ({"loop": "digital", "delay": 150}, "assumes no feedback in the fibre"),
+    ],
+)
+def test_a_loop_that_the_bench_is_not_is_refused(given, cause):
+    with pytest.raises(ll.InputError, match=cause):
+        trained(16, optics={}, **given)
 
 
 def test_weights_from_the_nominal_model_run_on_a_bench_with_a_longer_fibre():

@@ -30,13 +30,17 @@ def as_samples(x: ArrayLike, name: str = "x") -> Array:
     if not np.isfinite(extremes).all():
         first = next(i for i, sample in enumerate(samples) if not np.isfinite(sample).all())
         raise InputError(f"{name}[{first}] holds NaN or infinity; remove or fill such values")
-    if abs(extremes.max() / _OVERLOAD - 1) < 0.002:
+    if is_overload(extremes.max()):
         first = int(abs(samples).argmax()) // samples[0].size
         raise InputError(
             f"{name}[{first}] holds 9.9e37, an instrument's code for an overload; "
             "remove or fill such values"
         )
     return samples
+
+
+def is_overload(value: float) -> bool:
+    return abs(abs(value) / _OVERLOAD - 1) < 0.002
 
 
 def as_labels(y: ArrayLike, count: int, name: str = "y") -> Array:

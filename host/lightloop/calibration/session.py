@@ -301,4 +301,6 @@ def modelled_bench(saved: State | None, phase: float) -> OpticsKeys | None:
     found = {
         key: saved["record"].get(key) for key in (*keys.split(), "dac_coupling", "adc_coupling")
     }
-    return {key: v for key, v in found.items() if v is not None} | {"bias": phase, "slow_span": 12}
+    # A DAC's offset leaves the bias, and with it the loop's state of rest, where it was found.
+    found["bias"] = saved["drift"]["bias"] if saved.get("actuator") == "dac" else phase
+    return {key: value for key, value in found.items() if value is not None} | {"slow_span": 12}

@@ -9,6 +9,7 @@ from lightloop.base.messages import log
 from lightloop.calibration.actuator import Supply
 from lightloop.calibration.pilot import Pilot
 from lightloop.calibration.record import Record
+from lightloop.device.calibration import Calibration
 from lightloop.device.interface import Buffer, Device
 from lightloop.device.operations import Operation, Stream
 from lightloop.device.wrappers import Delegating
@@ -119,7 +120,10 @@ class Tracker(Delegating):
             if self._supply and abs(math.remainder(phase - self.bias, math.tau)) > _DEAD_BAND:
                 level = self._supply.level_for(phase - drift.bias, drift.span, drift.level)
                 self._move(level)
-            self.device.set_calibration(replace(self.calibration, bias=self.bias))
+            calibration = replace(self.calibration, bias=self.bias)
+            self.device.set_calibration(calibration)
+            if not self._supply:
+                operations = [_from_rest(op, calibration) for op in operations]
             if self.tracks:
                 operations, self._pilot_waiting = [*operations, self._next_pilot()], True
         self.device.run(operations)
@@ -149,3 +153,13 @@ class Tracker(Delegating):
         self.drift.bias += error
         self.drift.corrected += error
         return error
+
+
+def _from_rest(op: Operation, calibration: Calibration) -> Operation:
+    """Correct a group that is over within one round trip, as a table's row is.
+
+    All its feedback is the light at rest, which follows the bias and not the DAC's offset.
+    """
+    if isinstance(op, Stream) and op.loop.mode == "optical" and op.out.shape[1] <= op.loop.delay:
+        return replace(op, phase=op.phase - calibration.resting_feedback())
+    return op

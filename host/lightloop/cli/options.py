@@ -2,6 +2,7 @@
 
 import argparse
 from collections.abc import Iterable
+from inspect import get_annotations
 from pathlib import Path
 from typing import Any
 
@@ -39,7 +40,7 @@ def add_every_setting(parser: argparse.ArgumentParser, first: Options) -> None:
         _add_option(first, name, specs.pop(name))
     for kind in reversed(KINDS):
         for owner in reversed(estimator_of(kind).settings_type.__mro__):
-            if names := [name for name in vars(owner).get("__annotations__", ()) if name in specs]:
+            if names := [name for name in get_annotations(owner) if name in specs]:
                 group = parser.add_argument_group(str(owner.__doc__).splitlines()[0])
                 for name in names:
                     _add_option(group, name, specs.pop(name))

@@ -18,6 +18,7 @@ from lightloop.base.arrays import Array
 MOST_AXES = 1024  # their cost grows as the cube
 
 _RELEVANCE = 30  # the gain in variance of a column that the class explains fully
+_SMALL = 120  # rows and columns
 _SIZE, _NARROW = 0.5, 30  # the root mean square of a table with at most so many columns
 
 
@@ -39,7 +40,9 @@ class Balance(NamedTuple):
         shrink = 1 - np.sqrt(cap / variances[above])
         even = cls(axes[above], shrink, np.ones(rows.shape[1]))
         rows = even.applied(rows)
-        weights = np.sqrt(1 + _RELEVANCE * _explained(rows, labels))
+        # In a small table, the weights' own errors would cost more than a few idle columns do.
+        relevance = _RELEVANCE * min(max(rows.shape) / _SMALL, 1) ** 3
+        weights = np.sqrt(1 + relevance * _explained(rows, labels))
         # Adam moves every weight alike, so more columns must each be smaller.
         size = _SIZE * min(_NARROW / rows.shape[1], 1) ** 0.25
         weights *= size / (np.sqrt((np.square(rows).mean(axis=0) * weights**2).mean()) or 1)

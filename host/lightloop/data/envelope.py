@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lightloop.base.arrays import Array, drawn
+from lightloop.base.arrays import Array, drawn, split
 from lightloop.errors import InputError
 
 MANY_STEPS = 100  # of a series, whose neighbouring steps are no separate evidence
-_MANY_SAMPLES = 8
+_FEW_SAMPLES, _MANY_SAMPLES = 3, 8
 _MARGIN, _WIDE_MARGIN = 0.25, 3.0  # spans beyond the training range, for many samples and for few
 _RARE, _SMALLER = 0.005, 6  # a faint size is below this quantile, and this far below the median
 _VARIED = 0.02  # the deviation, in spans, under which samples are repeats of one measurement
@@ -30,10 +30,11 @@ class Envelope(NamedTuple):
     faint_sample: Array  # the same, for whole samples as `_sizes` measures them
     margin: Array  # how many spans beyond the range honest values may lie
     counts: Array  # whether the values were whole numbers, and ran far beyond 1
+    strays: Array  # the least and the largest value below `low`, and then those above `high`
 
     @classmethod
     def of(cls, grids: Array, low: Array, high: Array) -> "Envelope":
-        some = drawn(grids, 4096, 1 << 21).astype(float)
+        some = drawn(grids, 4096, 1 << 19, 256).astype(float)
         # The range of a few samples says little about the next.
         margin = _MARGIN + 200 / len(grids) ** 2
         peaks = _peaks(some, low)
@@ -41,26 +42,41 @@ class Envelope(NamedTuple):
         dense = (peaks == 0).mean(axis=0) < 0.1
         faint = _faint(peaks) * dense, _faint(_sizes(some, low, high))
         counts = np.median(high) >= _LEAST_COUNT and (some == some.round()).all()
-        return cls(low, high, *faint, np.array(margin), np.array(counts))
+        return cls(low, high, *faint, np.array(margin), np.array(counts), _strays(grids, low, high))
+
+    def familiar(self, grids: Array) -> Array:
+        """Clip the values that are like the strays of training, as a rare class's may be."""
+        for (least, most), bound in ((self.strays[:2], self.low), (self.strays[2:], self.high)):
+            slack = np.where(
+                least <= most, np.minimum(abs(least - bound), abs(most - bound)) / 2, 0
+            )
+            grids = np.where((least - slack <= grids) & (grids <= most + slack), bound, grids)
+        return grids
 
     def require_samples(self, grids: Array, names: Sequence[str]) -> None:
         """Refuse independent samples that are in another unit, as a whole or in one column."""
-        some = drawn(grids, 256, 1 << 18, _MANY_SAMPLES).astype(float)
+        some = self.familiar(drawn(grids, 256, 1 << 18, _MANY_SAMPLES))
         live, sizes = self.high > self.low, _sizes(some, self.low, self.high)
-        many = len({sample.tobytes() for sample in some}) >= _MANY_SAMPLES
+        distinct = len({sample.tobytes() for sample in some})
+        many = distinct >= _MANY_SAMPLES
         spread = some.std(axis=0).reshape(-1, *live.shape).max(axis=0)
         varied = many and (spread > _VARIED * (self.high - self.low))[live].mean() >= 0.5
         outside = self._outside(some, self.margin + _WIDE_MARGIN * (not varied))
         # Counts that were divided by their full scale give themselves away in one sample.
         fractions = self.counts and abs(some).max() <= 1 and (some % 1).any()
         faint = many and _mostly_under(sizes, self.faint_sample, _MANY_SAMPLES)
-        if outside[live].mean() > 0.5 or fractions or faint:
+        # Fewer bits shrink the range, and move a camera's pedestal out of it.
+        narrow = many and np.ptp(some) < (self.high - self.low).max() / 3 and live.ndim == 1
+        coarse = narrow and self._outside(some, np.array(0.02))[live].mean() > 0.5
+        if outside[live].mean() > 0.5 or fractions or faint or coarse:
             raise InputError(
                 f"x spans {some.min():g} to {some.max():g}, and the training data "
                 f"{self.low.min():g} to {self.high.max():g}; {_REMEDY}"
             )
         if varied and live.ndim > 1:
             self._require_columns(some, names, _MANY_SAMPLES)
+        elif distinct >= _FEW_SAMPLES and live.ndim > 1:
+            self._refuse_column(some, names, live & (outside == 1))
 
     def require_steps(self, grids: Array, names: Sequence[str], may_be_faint: bool) -> None:
         """Refuse a stretch of a series of which a channel is in another unit."""
@@ -72,6 +88,9 @@ class Envelope(NamedTuple):
         moves = np.ptp(some, axis=(0, 1)) > 0
         faint = moves & _mostly_under(_peaks(some, self.low), self.faint, least)
         wrong = (self.high > self.low) & (faint | (self._outside(some, self.margin) > 0.5))
+        self._refuse_column(some, names, wrong)
+
+    def _refuse_column(self, some: Array, names: Sequence[str], wrong: Array) -> None:
         for index in np.flatnonzero(wrong)[:1]:
             values = some.reshape(-1, wrong.size)[:, index]
             name = repr(names[index]) if len(names) == wrong.size else index
@@ -86,6 +105,19 @@ class Envelope(NamedTuple):
         reach = margin * (self.high - self.low)
         outside = (some < self.low - reach) | (some > self.high + reach)
         return np.asarray(outside.reshape(-1, *self.low.shape).mean(axis=0))
+
+
+def _strays(grids: Array, low: Array, high: Array) -> Array:
+    """As `Envelope.strays`. Where there are none, the range is empty."""
+    ends = np.stack([np.full(low.shape, sign * np.inf) for sign in (1, -1, 1, -1)])
+    for part in split(len(grids), max((1 << 18) // grids[0].size, 1)):
+        values = grids[part].reshape(-1, *low.shape)
+        for side, beyond in ((0, values < low), (2, values > high)):
+            if beyond.any():
+                ends[side] = np.minimum(ends[side], np.where(beyond, values, np.inf).min(axis=0))
+                most = np.where(beyond, values, -np.inf).max(axis=0)
+                ends[side + 1] = np.maximum(ends[side + 1], most)
+    return ends
 
 
 def _peaks(some: Array, low: Array) -> Array:

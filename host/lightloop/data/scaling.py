@@ -132,7 +132,8 @@ class Scaling:
             raise InputError(
                 f"x has shape {samples.shape}, but the network takes (samples, {expected})"
             )
-        self._require_near(grids)
+        some = drawn(grids, 256, _CHUNK)
+        self._require_near(self.envelope.familiar(some) if self.envelope else some)
         if self.envelope:
             self.envelope.require_samples(grids, names)
 
@@ -140,13 +141,12 @@ class Scaling:
         self, steps: Array, names: Sequence[str], may_be_faint: bool = False
     ) -> None:
         """The same for the steps of a series, of shape (steps, channels)."""
-        self._require_near(as_grids(steps))
+        self._require_near(drawn(as_grids(steps), 256, _CHUNK))
         if self.envelope:
             self.envelope.require_steps(as_grids(steps), names, may_be_faint)
 
-    def _require_near(self, grids: Array) -> None:
+    def _require_near(self, some: Array) -> None:
         """Refuse values so large that they must be in another unit, however few the samples."""
-        some = drawn(grids, 256, _CHUNK)
         limit = _WIDEST_RANGE if self.balance else self.range
         far = abs(some - self.mean) / self.deviation > _FAR * limit
         # Among several samples, one that is far off is a spike.

@@ -9,6 +9,7 @@ from lightloop.errors import InputError
 # a skewed column, or the flank of a pulse, leaves no such gap.
 _SPIKE_GAP, _MOST_SPIKES = 10, 5
 _CODE_GAP = 100  # for one value that repeats, such as 9999 for a missing reading
+_STUCK_GAP = 2
 _TAIL = 10  # one value in so many, at each end, may be such a code
 
 
@@ -28,7 +29,13 @@ def pixel_bounds(images: Array) -> tuple[Array, Array]:
     """
     pixels = images.shape[1] * images.shape[2]
     lows, highs = images.min(axis=0), images.max(axis=0)
-    low, high = bounds(lows.reshape(pixels, -1), highs.reshape(pixels, -1))
+    least, most = (each.reshape(pixels, -1).astype(float) for each in (lows, highs))
+    floor, ceiling = np.quantile(least, 1 / _TAIL, axis=0), np.quantile(most, 1 - 1 / _TAIL, axis=0)
+    span = ceiling - floor
+    # However many they are, pixels are stuck if they hardly move, and never come near the rest.
+    far = (least > ceiling + _STUCK_GAP * span) | (most < floor - _STUCK_GAP * span)
+    stuck = far & (most - least < span)
+    low, high = bounds(np.where(stuck, floor, least), np.where(stuck, ceiling, most))
     for row, column, channel in np.argwhere((lows < low) | (highs > high)):
         values = images[:, row, column, channel]
         beyond = np.count_nonzero((values < low[channel]) | (values > high[channel]))

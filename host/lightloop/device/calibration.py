@@ -33,6 +33,13 @@ class Calibration(Fields):
         if abs(self.adc_gain) < 0.01 or abs(self.rest_drive) > self.drive_limit:
             raise InputError("adc_gain needs a size of 0.01, and rest_drive must be in drive_limit")
 
+    def resting_feedback(self) -> float:
+        """The phase that the loop feeds back while the DAC is at its safe level."""
+        fed, phase = 0.0, self.bias + math.pi * self.rest_drive / (2 * self.v_pi)
+        for _ in range(50):
+            fed = (fed + self.feedback_gain * math.cos(fed + phase)) / 2
+        return fed
+
     def dac_codes(self, bits: int) -> tuple[int, int, int]:
         """Return the DAC's lowest allowed code, its safe code and its highest allowed code."""
         reach = int(self.drive_limit * 2 ** (bits - 1))

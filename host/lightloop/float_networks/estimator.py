@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from lightloop.float_networks.activations import Activation, activation, noisy
 from lightloop.float_networks.networks import Blueprint
 from lightloop.float_networks.rules import Stack
 from lightloop.float_networks.settings import FloatSettings
+from lightloop.settings import Schedule
 from lightloop.training.classifier import SoftmaxClassifier, scaling_for
 from lightloop.training.epochs import Update, split_classes, suit_count, suit_table, train_epochs
 from lightloop.training.estimator import COMMON, Examples
@@ -75,6 +77,12 @@ class FloatNetwork(SoftmaxClassifier[FloatSettings]):
         table = is_table(grids.shape[1:])
         choices = (suit_table if table else suit_count)(self._given, len(grids))
         settings = FloatSettings.resolve(choices, table)
+        if table and "decay" not in self._given:
+            # A table's strong decay would take a narrow network's weights to zero.
+            share = min(settings.nodes / 128, 0.01 / settings.rate, 1)
+            settings = replace(
+                settings, decay=max(round(settings.decay * share, 2), Schedule.decay)
+            )
         settings.surrogate(np.cos, self._own_g)  # refuses a custom g that was not given
         plan = Blueprint(settings, grids.shape[1:], len(classes))
         plan.require_feasible(len(grids))

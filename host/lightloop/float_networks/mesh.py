@@ -73,8 +73,7 @@ class Mesh(Layer):
         return delta
 
     def adjoint(self, delta: Array) -> Array:
-        fields: Array = self._matrix.conj().T @ delta
-        return AMPLITUDE * fields.real
+        return np.asarray(AMPLITUDE * (self._matrix.conj().T @ delta).real)
 
     def gradient(self, delta: Array) -> Array:
         return phase_gradient(self.weights, self._matrix, delta @ self._below.T)

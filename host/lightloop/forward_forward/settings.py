@@ -123,6 +123,7 @@ def suit_data(given: Choices, shape: tuple[int, ...], count: int, classes: int) 
     goodness = given.get("goodness", "threshold" if "threshold" in given else "classes")
     if is_table(shape) and goodness == "classes":
         usual = usual | suit_table(_TABLE, count) | {"nodes": max(_DENSE["nodes"], 2 * classes)}
+        usual["rate"] = round(usual["rate"] * min(40 / classes, 1) ** 0.5, 4)
     s = ForwardSettings.of(usual | given)
     if s.layer == "dense" and max(s.kernel, s.dilation, s.pool, s.shift + 1) > 1:
         raise InputError("kernel, dilation, pool and shift are for conv layers; leave them out")
@@ -134,6 +135,8 @@ def suit_data(given: Choices, shape: tuple[int, ...], count: int, classes: int) 
     if not s.kernel % 2:
         raise InputError(f"kernel must be odd, not {s.kernel}")
     require_used(s, {name: value for name, value in given.items() if value != usual.get(name)})
+    if s.layers == 1 and given.get("widen", s.widen) != usual.get("widen", 1):
+        raise InputError("widen would have no effect, since there is one layer; leave it out")
     depth = _DEPTHS.get(s.transform, 0.0)
     return {"depth": min(depth, _TABLE_DEPTH) if is_table(shape) else depth} | usual | given
 

@@ -12,7 +12,7 @@ from lightloop.base.fields import Choices, documented
 from lightloop.calibration.session import State
 from lightloop.data.augment import augmented
 from lightloop.device.interface import Device
-from lightloop.reservoir.assembly import build_network, require_used, resolve
+from lightloop.reservoir.assembly import build_network, require_feedback, require_used, resolve
 from lightloop.reservoir.feed import as_map, as_steps, suit_data, whitening_for
 from lightloop.reservoir.g import slope
 from lightloop.reservoir.network import Network
@@ -65,7 +65,10 @@ class DeepReservoir(SoftmaxClassifier[Settings], OnDevice[Settings]):
         self._run = run = Run(
             self.kind, settings, scaling, classes, {}, fixed, physics=device.physics
         )
-        run.parameters = initial_parameters(self._network(device), bool(scaling.balance))
+        network = self._network(device)
+        if self._session.state() is None:  # a measured fibre's gain is a fact, and no choice
+            require_feedback(self._given, network)
+        run.parameters = initial_parameters(network, bool(scaling.balance))
         self._scores_of(self._prepare(), scaling.quantise(grids[: settings.group], device))
 
     def _epochs(self, examples: Examples) -> Iterator[Epoch]:

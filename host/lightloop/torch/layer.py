@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from lightloop.base.checks import is_overload
 from lightloop.base.fields import AUTOMATIC, Fields, documented, setting
 from lightloop.base.messages import PROGRESS
 from lightloop.calibration.session import BENCH, take_session
@@ -228,8 +229,7 @@ class DelayReservoir(Standardising):
 
     def _as_steps(self, x: Tensor) -> Tensor:
         steps, inputs = self._shape.steps, self._shape.inputs
-        is_traced = torch.jit.is_tracing()  # type: ignore[attr-defined, no-untyped-call]
-        if is_traced or isinstance(x, torch.fx.Proxy) or getattr(x, "is_meta", False):
+        if isinstance(x, torch.fx.Proxy) or getattr(x, "is_meta", False):
             raise InputError(
                 "the reservoir runs on its device, so it cannot be traced or exported; call it "
                 "with real tensors, and keep it as a state_dict"
@@ -246,8 +246,9 @@ class DelayReservoir(Standardising):
                 "with at least one sample"
             )
         x = x.reshape(-1, steps, inputs).to(torch.promote_types(x.dtype, torch.float32))
-        if not all(map(math.isfinite, x.detach().aminmax())):
+        if any(not math.isfinite(end) or is_overload(float(end)) for end in x.detach().aminmax()):
             raise InputError(
-                "the input holds NaN or infinity; check the data and the layers before"
+                "the input holds NaN, infinity or an instrument's 9.9e37; "
+                "check the data and the layers before"
             )
         return x

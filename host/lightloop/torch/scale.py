@@ -66,6 +66,8 @@ class Scale(NamedTuple):
             if peak > most:
                 times = peak / self.peak
                 return f"the input is {times:.3g} times as large as any before; {_REMEDY}"
+        if not training and (x - self.mean).abs().median() > 1.5 * self.peak * self.deviation:
+            return f"most of the input lies beyond every value of training; {_REMEDY}"
         sizes = self._sizes(x)
         margin = 16 if training or len(sizes) < MANY_SAMPLES else 4
         if len(sizes) and (times := self.faintest / float(sizes.median())) > margin:

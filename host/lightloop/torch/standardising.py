@@ -68,6 +68,9 @@ class Standardising(nn.Module):
         replaces = (trials and self.training and not self.passes) or (
             trials == 1 and misfit and (self.training or len(x) >= MANY_SAMPLES)
         )
+        if self.training and self.passes == 1 and len(x) >= MANY_SAMPLES and scale.deviation:
+            # A dummy batch may have gone backwards too. At most one update has used its scale.
+            replaces = replaces or not 1 / 4 < float(x.std()) / scale.deviation < 4
         if not scale.deviation or replaces:
             # A constant batch, such as zeros, says nothing of the scale.
             if x.min() == x.max():

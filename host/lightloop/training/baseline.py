@@ -14,7 +14,7 @@ from lightloop.data.scaling import Scaling, is_image
 from lightloop.training.ridge import Moments
 
 _STRENGTHS = np.logspace(-4, 2, 7)  # for each sample, of features of variance 1
-_PART = 1 << 20  # values converted to floats at a time
+_PART = 1 << 18  # values converted to floats at a time
 _AXES_VALUES = 1 << 23  # that the axes of wide samples are found from
 
 

@@ -90,5 +90,5 @@ def scaling_for(examples: Examples, choices: Choices) -> Scaling:
     scaling = Scaling.of(grids)
     if not is_table(scaling.shape):
         return scaling
-    schedule = Schedule.of(choices)
+    schedule = Schedule.of({n: v for n, v in choices.items() if n in ("seed", "validation")})
     return scaling.balanced(grids, labels, split_classes(labels, schedule, True)[1])

@@ -124,7 +124,8 @@ class OnDevice(Estimator[S]):
     def _difference(self, then: Array, now: Array) -> str:
         """Describe a change that the weights would not bear, if there is one."""
         moved = probe.change(then, now)
-        return f"its response to a probe has changed by {moved:.0%}" * (moved > self.tolerance)
+        found = f"its response to a probe has changed by {100 * moved:.3g} %"
+        return found if moved > self.tolerance else ""
 
     def _take_over(self, run: Run[S]) -> None:
         super()._take_over(run)

@@ -9,6 +9,8 @@ import numpy as np
 
 from lightloop.base.arrays import Array
 from lightloop.base.checks import column_names
+from lightloop.data.named import NamedArray
+from lightloop.data.readers.axes import refuse_axes
 from lightloop.device.interface import Device
 from lightloop.device.wrappers import portable
 from lightloop.training.runs import Run
@@ -71,6 +73,8 @@ class Params:
         if self._run is not None:  # it keeps its own notes, in case this fit is refused
             self.notes = {name: note for name, note in self.notes.items() if name != "columns"}
         if names := column_names(x):
+            if not isinstance(x, NamedArray):  # whose file has been judged as a whole
+                refuse_axes(names, np.asarray(x, float))
             self.notes["columns"] = names
 
     def __sklearn_is_fitted__(self) -> bool:

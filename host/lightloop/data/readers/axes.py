@@ -52,10 +52,12 @@ def find_axes(sheet: Sheet, names: Sequence[str], x: Array, y: Array | None) -> 
         if _is_input(name):
             continue
         ordered, counts = _is_ordered(values), _counts(values)
-        timed = _is_time(name) and (ordered or _is_even(values))
-        if timed or (counts and _starts_at_first(values)):
+        if _is_surely_axis(name, values):
             axes.append(index)
-        elif ordered or counts:
+        elif not (ordered or counts):
+            if y is not None and _is_shuffled_clock(values) and _follows(y, values):
+                doubtful.append(index)
+        else:
             back = np.diff(values) * -np.sign(_trend(values))  # a repeated sweep leaps back
             once = counts or back.max() < 0.1 * np.ptp(values)
             harmless = once and _is_even(values) and (y is None or not _follows(y, values))
@@ -63,11 +65,22 @@ def find_axes(sheet: Sheet, names: Sequence[str], x: Array, y: Array | None) -> 
     if 0 < len(doubtful) <= _AXES:
         name = names[doubtful[0]]
         raise InputError(
-            f"the column {name!r} of {sheet.path} runs in order, so it may be a time or a counter, "
-            f"or a swept or sorted input; rename it 'time' to leave it out, or 'input {name}' "
-            "to learn from it"
+            f"the column {name!r} of {sheet.path} runs in order or in even steps, so it may be a "
+            "time or a counter, or a swept or sorted input; rename it 'time' to leave it out, or "
+            f"'input {name}' to learn from it"
         )
     return axes
+
+
+def refuse_axes(names: Sequence[str], x: Array) -> None:
+    """Refuse a data frame's counter or time axis, which its user may have forgotten to drop."""
+    for name, values in zip(names, x.T, strict=True):
+        is_index = name and _is_note(name) and _counts(values)
+        if not _is_input(name) and (is_index or _is_surely_axis(name, values)):
+            raise InputError(
+                f"the column {name!r} of x is a row counter or a time axis; drop it, or rename it "
+                f"'input {name}' to learn from it"
+            )
 
 
 def refuse_totals(sheet: Sheet, last: Sequence[str], aside: Sequence[str]) -> None:
@@ -98,6 +111,19 @@ def require_forwards(sheet: Sheet, used: Sequence[int]) -> None:
             f"the column {clock[-1]!r} of {sheet.path} does not rise, and a series must run "
             "forwards; sort the rows oldest first, or remove that column if it is no time"
         )
+
+
+def _is_surely_axis(name: str, values: Array) -> bool:
+    timed = _is_time(name) and (_is_ordered(values) or _is_even(values))
+    return bool(timed or (_counts(values) and _starts_at_first(values)))
+
+
+def _is_shuffled_clock(values: Array) -> bool:
+    """Whether these values are all different, and nearly all one step from the next."""
+    gaps = np.diff(np.sort(values))
+    if len(gaps) < 2 * _LEVELS or not gaps.all():
+        return False
+    return bool(np.mean(abs(gaps / np.median(gaps) - 1) < 0.1) >= 0.8)
 
 
 def _as_times(cells: Sequence[str]) -> Array:
