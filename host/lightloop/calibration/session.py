@@ -20,7 +20,7 @@ from lightloop.calibration.sizing import Needs, complete
 from lightloop.calibration.tracker import Drift, Tracker
 from lightloop.contract.boards import DEFAULT_BOARD, find_board
 from lightloop.device.calibration import Calibration
-from lightloop.device.interface import Device, OpticsKeys, open_device
+from lightloop.device.interface import Device, OpticsKeys, declared, open_device
 from lightloop.device.wrappers import PerLayer, portable
 from lightloop.errors import InputError
 from lightloop.settings import LoopSettings, Tracking
@@ -76,6 +76,11 @@ class Session:
     @property
     def is_open(self) -> bool:
         return self._opened is not None
+
+    @property
+    def is_on_board(self) -> bool:
+        """Whether a board's own CPU does the host's work."""
+        return (declared(self._wanted) if isinstance(self._wanted, str) else self._wanted).needs_root
 
     def open(self, choices: Choices, needs: Needs, saved: State | None = None) -> Choices:
         """Open and measure the bench. Returns the choices, with all those about the loop made.

@@ -13,7 +13,7 @@ from lightloop.registry import estimator_for
 CONFIG_HELP = "a JSON object of settings, or a run.json for those that it was given; options win"
 
 #: The settings from which others are derived, and those from which a series' memory is.
-_SOURCES = "preset nodes feed patch board loop network activation layer transform task"
+_SOURCES = "preset nodes layer_nodes feed patch board loop network activation layer transform task"
 _SERIES_SOURCES = " layers gain delay"
 _RECORDED = 18  # settings; a run's record has at least so many, and a typed file has fewer
 

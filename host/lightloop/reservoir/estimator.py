@@ -53,7 +53,8 @@ class DeepReservoir(SoftmaxClassifier[Settings], OnDevice[Settings]):
 
     def _start(self, examples: Examples) -> None:
         grids, _, classes = examples
-        choices = suit_data(with_preset(self._given, grids), grids.shape[1:])
+        choices = with_preset(self._given, grids, self._session.is_on_board)
+        choices = suit_data(choices, grids.shape[1:])
         choices = suit_training(choices, grids.shape[1:], len(grids), len(classes))
         Surrogate.of(choices).surrogate(slope, self._own_g)  # refuses a custom g with no function
         scaling = scaling_for(examples, choices)

@@ -124,8 +124,8 @@ def _whole(steps: int, settings: Feed) -> int:
     """The fewest steps a side, from these up, that every layer and readout divides evenly."""
     joined = _square(settings) * math.prod(settings.shrinks)
     top = math.ceil(steps / joined)
-    if 0 < settings.grid < top:
-        top += -top % settings.grid
+    if settings.grid:
+        top += -top % math.ceil(top / settings.grid)
     return top * joined
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from lightloop.base.arrays import Array
 from lightloop.base.fields import Choices
+from lightloop.base.messages import log
 from lightloop.data.scaling import is_image, is_table
 from lightloop.errors import InputError
 from lightloop.settings import Size
@@ -20,37 +21,27 @@ _SHARED: dict[str, dict[str, Any]] = {
     "paper": dict(
         nodes=606, layers=5, rule="random", g="physical", feed="rows", shift=0, rate=7e-4
     ),
-    "best": dict(layers=2, feed="patches", readout="every", merge=True, pool=4, deep_rate=0.12),
+    "best": dict(
+        rule="local",
+        feed="windows",
+        window=3,
+        drive_spread=1.0,
+        optimiser="muon",
+        whiten=0.1,
+        batch=120,
+        rate=8e-3,
+    ),
 }
 _BY_KIND: dict[str, dict[Kind, dict[str, Any]]] = {
     "paper": {"drawings": dict(epochs=8), "grey": dict(epochs=6), "colour": dict(epochs=12)},
     "best": {
-        "drawings": dict(nodes=128, patch=9, stride=1, whiten=0.3, warp=0.13, rate=4e-3, epochs=18),
-        "grey": dict(
-            nodes=96,
-            patch=4,
-            stride=1,
-            whiten=0.1,
-            shift=0,
-            rate=4e-3,
-            deep_rate=0.03,
-            decay=0.5,
-            epochs=8,
-        ),
-        "colour": dict(
-            nodes=224,
-            patch=8,
-            stride=2,
-            whiten=0.1,
-            shift=0,
-            flip=True,
-            rate=2e-3,
-            decay=1,
-            epochs=10,
-        ),
+        "drawings": dict(layer_nodes=(24, 64, 160), patch=5, grid=7, warp=0.13, epochs=14),
+        "grey": dict(layer_nodes=(32, 96, 256), patch=3, grid=7, flip=True, epochs=14),
+        "colour": dict(layer_nodes=(40, 128, 384), patch=3, grid=4, shift=2, flip=True, epochs=24),
     },
 }
 _SIDES: dict[Kind, int] = {"drawings": 28, "grey": 28, "colour": 32}  # that patches were tuned on
+_MOST_STEPS = 32  # a side
 _COLOURED = 0.5  # the share of a colour picture's pixels, at least, that are not grey
 _BLANK = 0.7  # the share of a drawing's pixels, at least, that are background
 
@@ -59,20 +50,45 @@ def variants(name: str) -> dict[Kind, dict[str, Any]]:
     return {kind: _SHARED[name] | values for kind, values in _BY_KIND[name].items()}
 
 
-def with_preset(given: Choices, grids: Array) -> Choices:
-    """The given settings, over their preset's variant for these images and this size."""
+def with_preset(given: Choices, grids: Array, on_board: bool = False) -> Choices:
+    """The given settings, over their preset's variant for these images, this size and this host."""
     if "preset" not in given:
         return given
-    name, kind = given["preset"], _kind_of(grids)
-    preset = variants(name)[kind]
-    if "patch" in preset:
-        if not is_image(grids.shape[1:]):
-            raise InputError(f"the preset {name} is for images of 16 x 16 or more; leave it out")
-        scale = max(*grids.shape[1:3], _SIDES[kind]) / _SIDES[kind]
-        patch, stride = preset.pop("patch") * scale, preset.pop("stride") * scale
-        if given.get("feed") != "rows":
-            preset |= {"patch": round(patch), "stride": math.ceil(stride)}
-    return preset | given
+    return preset_for(given, _kind_of(grids), grids.shape[1:], on_board) | given
+
+
+def preset_for(given: Choices, kind: Kind, shape: tuple[int, ...], on_board: bool) -> Choices:
+    """A preset's values, changed so that they go with those that are given."""
+    preset = variants(given["preset"])[kind]
+    if "layer_nodes" not in preset:
+        return preset
+    if not is_image(shape):
+        raise InputError(
+            f"the preset {given['preset']} is for images of 16 x 16 or more; leave it out"
+        )
+    # Larger images take larger steps, and no more of them, so the same batch fits an accumulator.
+    stride = given.get("stride", math.ceil(max(shape[:2]) / _MOST_STEPS))
+    patch = max(round(preset["patch"] * max(*shape[:2], _SIDES[kind]) / _SIDES[kind]), stride)
+    preset |= {"patch": patch, "stride": min(stride, given.get("patch", stride))}
+    counts = given.get("layer_nodes") or _scaled(preset["layer_nodes"], given)
+    shrink = (2, 2, *[1] * len(counts))[: len(counts) - 1]
+    preset |= {"layer_nodes": counts, "shrink": shrink}
+    unused = ["window", "shrink"] if len(counts) == 1 else []
+    if given.get("feed") == "rows":
+        unused += ["patch", "stride"]
+    if given.get("merge") or given.get("pool", 1) > 1:
+        unused += ["window", "shrink", "grid"]
+        preset["feed"] = "patches"
+    if on_board and "optimiser" not in given:
+        log.info("the preset takes AdamW for the masks here: Muon is slow on a board's own CPU")
+        unused.append("optimiser")
+    return {name: value for name, value in preset.items() if name not in unused}
+
+
+def _scaled(counts: tuple[int, ...], given: Choices) -> tuple[int, ...]:
+    """The first `layers` counts, the last repeated if need be, with `nodes` as the largest."""
+    counts = tuple(counts[min(n, len(counts) - 1)] for n in range(given.get("layers", len(counts))))
+    return tuple(math.ceil(each * given.get("nodes", counts[-1]) / counts[-1]) for each in counts)
 
 
 def suit_training(choices: Choices, shape: tuple[int, ...], count: int, classes: int) -> Choices:
