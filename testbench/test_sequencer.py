@@ -4,7 +4,7 @@ import cocotb
 from cocotb.triggers import RisingEdge
 
 from lightloop.contract.boards import MAX_DELAY
-from lightloop.contract.commands import COMMAND_BYTES, Opcode, layout, pack
+from lightloop.contract.commands import COMMAND_BYTES, KEPT_AXES, SUMMED_AXES, Opcode, layout, pack
 from lightloop_hdl.sequencer import Sequencer
 from testbench.block import simulate_block, start_block
 from testbench.cores import both_widths
@@ -23,7 +23,8 @@ def command(opcode, **given):
         name: awkward(bits) if signed else max(awkward(bits) % 2**bits, 1)
         for name, bits, _, signed in layout(opcode)
     }
-    legal = {"format": random.randrange(3)} if opcode == Opcode.MULTIPLY else {"delay": 100}
+    legal = {"format": random.randrange(3), "delay": 100}
+    legal = {name: value for name, value in legal.items() if name in fields}
     return fields | legal | {"opcode": opcode, "barrier": random.getrandbits(1)} | given
 
 
@@ -43,23 +44,25 @@ async def run(block, store, commands, stop_after=None):
     await RisingEdge(block.clk)
     block.start.set(0)
     received, refusals, overlaps, busy = [], 0, 0, {block.matrix: 0, block.loop: 0}
+    engines = {block.matrix: block.matrix, block.gathers: block.matrix, block.loop: block.loop}
+    ports = {Opcode.MULTIPLY: block.matrix, Opcode.GATHER: block.gathers}
     while True:
-        for engine, clocks in busy.items():
-            engine.ready.set(clocks == 0)
+        for port, engine in engines.items():
+            port.ready.set(busy[engine] == 0)
         await RisingEdge(block.clk)
         if not block.active:
             return received, refusals, overlaps
         refusals += bool(block.refused)
-        takers = [engine for engine, clocks in busy.items() if engine.valid and not clocks]
+        takers = [port for port, engine in engines.items() if port.valid and not busy[engine]]
         assert len(takers) == block.dispatched.get()
         overlapping = any(busy.values())
         busy = {engine: max(clocks - 1, 0) for engine, clocks in busy.items()}
-        for engine in takers:
-            received.append(engine.payload.get())
-            assert (received[-1]["opcode"] == Opcode.MULTIPLY) == (engine is block.matrix)
+        for port in takers:
+            received.append(port.payload.get())
+            assert port is ports.get(received[-1]["opcode"], block.loop)
             assert not (overlapping and received[-1]["barrier"])
             overlaps += overlapping
-            busy[engine] = random.choice((1, 20, 70))
+            busy[engines[port]] = random.choice((1, 20, 70))
             block.stop.set(len(received) == stop_after)
 
 
@@ -96,6 +99,7 @@ async def refuses_only_what_no_engine_could_finish(dut):
         *(command(opcode) for opcode in (0, max(Opcode) + 1, 0x81, 0x82)),
         *(command(Opcode.MULTIPLY, **{size: 0}) for size in "mnk"),
         command(Opcode.MULTIPLY, format=3),
+        *(command(Opcode.GATHER, **{size: 0}) for size in ("width", *KEPT_AXES, *SUMMED_AXES)),
         command(Opcode.ESTIMATE, groups=0),
         command(Opcode.OPTICAL, length=0),
         *(command(opcode, hold=0) for opcode in (Opcode.OPTICAL, Opcode.DIGITAL)),

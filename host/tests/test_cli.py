@@ -16,6 +16,7 @@ from lightloop.cli import main
 from lightloop.registry import estimator_of
 from lightloop.reservoir.trainer import Trainer
 from lightloop.studies.accuracy import ROWS
+from lightloop.studies.depth import _tuned
 from lightloop_sim.twin.model import Model
 
 TRAIN = "train --nodes 16 --limit 200"
@@ -154,20 +155,27 @@ def test_reproduce_trains_what_is_missing_and_keeps_what_is_done(lightloop, monk
         for index, image in enumerate(ll.load("mnist-sample", 40).x_train):
             Path(f"data/mnist/{split}/{index % 2}").mkdir(parents=True, exist_ok=True)
             Image.fromarray(image).save(f"data/mnist/{split}/{index % 2}/{index}.png")
-    line = "reproduce accuracy --data data --out table --only mnist small"
-    first, second = lightloop(line), lightloop(f"{line} linearised")
-    assert first["small"] == second["small"] and not first["linearised"]["mnist"]
-    run = ll.DeepReservoir.load("table/mnist-small-seed0").run
-    assert first["small"]["mnist"][0]["accuracy"] == run.history[-1].validation_accuracy
-    assert "| Control: linearised optics | " in Path("table/accuracy.md").read_text()
-    assert (
-        ll.DeepReservoir.load("table/mnist-linearised-seed0").run.settings.delay
-        == run.settings.delay
-    )
-    monkeypatch.setitem(ROWS["linearised"].settings, "epochs", 5)
-    assert not lightloop(line)["linearised"]["mnist"]
-    with pytest.raises(ll.InputError, match="trained through the linearised loop"):
-        ll.DeepReservoir.load("table/mnist-linearised-seed0").predict(np.zeros((1, 28, 28)))
+    for row in ("paper-ideal", "best"):
+        monkeypatch.setitem(ROWS[row].settings, "nodes", 4)
+    line = "reproduce accuracy --data data --out table --only mnist paper-ideal"
+    first, second = lightloop(line), lightloop(f"{line} best")
+    assert first["paper-ideal"] == second["paper-ideal"] and not first["best"]["mnist"]
+    data, net = ll.load("data/mnist"), ll.DeepReservoir.load("table/mnist-best-seed2")
+    assert second["best"]["mnist"][2]["accuracy"] == net.score(data.x_test, data.y_test)
+    assert "| `paper` on `ideal` | " in Path("table/accuracy.md").read_text()
+    monkeypatch.setitem(ROWS["best"].settings, "epochs", 5)
+    assert not lightloop(line)["best"]["mnist"]
+
+
+def test_the_depth_study_tunes_each_cell_on_validation_data(lightloop, monkeypatch):
+    monkeypatch.setattr("lightloop.studies.depth._NODES", (2, 3, 4, 4))
+    found = lightloop("reproduce depth --limit 120 --out depth --only linear backprop-wrong")
+    assert [list(each) for each in found.values()] == [["1", "2", "3", "4"], ["3"]]
+    trials = [json.loads(path.read_text()) for path in Path("depth/results").iterdir()]
+    assert len(trials) >= 3 * 5 and found["linear"]["2"] in trials
+    assert Path("depth/depth.png").stat().st_size > 10_000
+    scores = {0.008: 0.5, 0.024: 0.6, 0.072: 0.7, 0.216: 0.1}
+    assert _tuned(lambda rate: {"validation": scores.get(rate, 0), "test": -rate})["test"] == -0.072
 
 
 @pytest.mark.parametrize(("line", "allowed"), [("--help", set()), ("train --help", {"numpy"})])

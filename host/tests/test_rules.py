@@ -23,8 +23,9 @@ Y = (X[:, 0, 0] > X[:, 1, 1]).astype(int)
 SMALL = {"nodes": 8, "layers": 2, "epochs": 2}
 
 ON_LOOP = {"learned", "random", "adfa", "readout", "ungated"}
+BY_LABELS = {"local", "backprop", "ff-masks"}
 FLOAT = {"adfa", "random", "dfa", "backprop", "backprop-g", "readout"}
-EVERY_RULE = sorted({*ON_LOOP, *FLOAT, "ff-masks", "ff"})
+EVERY_RULE = sorted({*ON_LOOP, *FLOAT, *BY_LABELS, "ff"})
 
 
 @pytest.fixture(autouse=True)
@@ -82,7 +83,7 @@ def swept(rule, capsys):
 
 
 ENTRY_POINTS = {
-    "DeepReservoir": (estimator(ll.DeepReservoir), {*ON_LOOP, "ff-masks"}),
+    "DeepReservoir": (estimator(ll.DeepReservoir), ON_LOOP | BY_LABELS),
     "SeriesReservoir": (
         estimator(ll.SeriesReservoir, X[:, 0], X[:, 1], batch=16, solver="adamw"),
         ON_LOOP,
@@ -92,9 +93,10 @@ ENTRY_POINTS = {
     "ForwardForward": (estimator(ll.ForwardForward, transform="none"), {"ff"}),
     "DiffractiveNetwork": (diffractive, {"dfa", "backprop", "readout"}),
     "DelayReservoir": (module, ON_LOOP),
-    "train": (train, {*ON_LOOP, "ff-masks", "ff"}),
-    "verify": (verify, {*ON_LOOP, "ff-masks"}),
-    "sweep": (swept, {*ON_LOOP, "ff-masks", "ff"}),
+    "train": (train, {*ON_LOOP, *BY_LABELS, "ff"}),
+    "verify": (verify, ON_LOOP | BY_LABELS),
+    # Through an instrument, of which backpropagation has no model.
+    "sweep": (swept, {*ON_LOOP, "local", "ff-masks", "ff"}),
 }
 
 

@@ -2,63 +2,25 @@
 
 import math
 from copy import deepcopy
-from dataclasses import replace
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from scipy.signal import lfilter
 
-from lightloop.contract.boards import Board, Core
-from lightloop.device.calibration import Calibration
 from lightloop.device.interface import Device
 from lightloop.device.operations import Loop
 from lightloop.errors import InputError
 from lightloop.peers.reservoir import training_macs
 from lightloop.peers.reservoirpy_forward import ReservoirPyForward
 from lightloop.peers.torch_step import TorchStep
-from lightloop.reservoir.network import Network
 from lightloop.reservoir.trainer import Trainer, initial_parameters
 from lightloop.studies.controls import Linearised
 from lightloop.training.optimiser import Coefficients, Parameter, update, update_in_numpy
 from lightloop_sim.ideal import Ideal
 from lightloop_sim.twin.model import Model
-
-seeded = settings(derandomize=True, deadline=None, database=None, max_examples=40)
-
-
-def network(nodes=12, delay=13, mode="optical", bits=8, **changes):
-    net = Network(4, 5, 3, nodes, 3, Loop(mode, delay, 0.7, bits, bits), 1.2, 2.0, group=4)
-    return replace(net, **changes)
-
-
-def device(kind, net, snr_db=200, **attributes):
-    bits = net.loop.state_bits
-    core = Core(operand_bits=bits, dac_bits=bits, adc_bits=bits)
-    fibre_gain = net.loop.gain * (net.loop.mode != "digital")
-    bench = Calibration(net.loop.delay, fibre_gain, latency=3, snr_db=snr_db)
-    opened = kind(Board("test", core, converter_hz=10e6), bench)
-    vars(opened).update(attributes)
-    return opened
-
-
-def problem(net, images):
-    """Inputs, labels, and parameters that are nowhere zero, so that every gradient counts."""
-    random, parameters = np.random.default_rng(1), initial_parameters(net)
-    for parameter in parameters.values():
-        idle = parameter.weights == 0
-        parameter.weights[idle] = random.uniform(-0.2, 0.2, idle.sum())
-    inputs = random.uniform(-2, 2, (images, net.steps, net.inputs)).astype(np.float32)
-    return inputs, random.integers(0, net.classes, images), parameters
-
-
-def take_steps(opened, net, inputs, labels, parameters, steps=1):
-    """The trainer, and the probabilities of its last step."""
-    trainer = Trainer(net, deepcopy(parameters), opened, len(inputs))
-    operands = opened.quantise(inputs, (2 ** (net.loop.state_bits - 1) - 1) / net.input_range)
-    results = [trainer.train(operands, labels, step + 1, 1e-3, 0.2) for step in range(steps)]
-    return trainer, results[-1]
+from sim.tests.steps import device, distance, network, problem, seeded, take_steps
 
 
 def first_step(opened, net, inputs, labels, parameters):
@@ -113,10 +75,6 @@ def formula(net, inputs, labels, parameters):
     return probabilities, gradients, reach
 
 
-def distance(values, reference):
-    return np.linalg.norm(values - reference) / np.linalg.norm(reference)
-
-
 @seeded
 @given(
     ring=st.sampled_from([(12, 13), (12, 12), (12, 4), (12, 5), (12, 30), (1, 2), (37, 38)]),
@@ -149,7 +107,7 @@ def test_a_folded_whitening_trains_like_whitened_inputs():
     whitening = np.cov(random.normal(size=(5, 9))).astype(np.float32)
     plain, expected = take_steps(device(Ideal, net), net, inputs @ whitening, labels, parameters, 5)
     opened = device(Ideal, net)
-    folded = Trainer(net, deepcopy(parameters), opened, 8, whitening)
+    folded = Trainer(net, deepcopy(parameters), opened, 8, {"whitening": whitening})
     for step in range(1, 6):
         found = folded.train(opened.quantise(inputs, 127 / 2), labels, step, 1e-3, 0.2)
     assert found == pytest.approx(expected, abs=1e-3)
@@ -195,11 +153,8 @@ def test_the_ring_feeds_node_zero_from_the_last_node_two_steps_back():
     inputs = np.zeros((1, 4, 5), np.float32)
     inputs[0, 0, 4] = 1
     trainer, _ = take_steps(device(Ideal, net), net, inputs, np.array([0]), parameters)
-    assert np.argwhere(abs(trainer.layers.arrays["states0"][0]) > 1).tolist() == [
-        [0, 4],
-        [2, 0],
-        [3, 1],
-    ]
+    states = trainer.layers.arrays["states0"].reshape(4, 5)
+    assert np.argwhere(abs(states) > 1).tolist() == [[0, 4], [2, 0], [3, 1]]
 
 
 def test_without_a_loop_the_last_masks_update_is_the_gradient_of_the_loss():

@@ -10,7 +10,6 @@ from lightloop.calibration.session import Session
 from lightloop.reservoir.assembly import build_network, resolve
 from lightloop.reservoir.settings import Settings
 from lightloop.reservoir.trainer import Trainer, initial_parameters
-from lightloop.reservoir.true_gradient import mask_gradients
 from lightloop.training.losses import softmax
 from lightloop.training.surrogate import alignment_angle
 
@@ -28,7 +27,8 @@ def laid_out(device="ideal", whitening=None, **changes):
     for each in parameters.values():
         each.weights[...] += random.uniform(-0.2, 0.2, each.weights.shape)
     inputs = opened.quantise(random.uniform(-2, 2, (6, 4, 5)), 127 / 2)
-    return Trainer(network, parameters, opened, 8, whitening), inputs
+    fixed = {} if whitening is None else {"whitening": whitening}
+    return Trainer(network, parameters, opened, 8, fixed), inputs
 
 
 def after_a_step(device, **changes):
@@ -99,7 +99,8 @@ def test_a_users_g_trains_and_its_run_predicts_without_it(tmp_path):
 def test_the_true_gradient_matches_finite_differences_through_the_ideal_device(changes):
     trainer, inputs = laid_out(**changes)
     weights = {name: each.weights for name, each in trainer.parameters.items()}
-    exact = mask_gradients(trainer.network, weights, inputs, LABELS, changes.get("whitening"))
+    trainer.sum_gradients(inputs, LABELS, 1, judged=True)
+    exact = trainer.true_gradients()
 
     def loss(name, step):
         weights[name] += step
@@ -171,6 +172,7 @@ def test_each_layer_has_its_own_gain_phase_delay_and_noise(own, delays, noises):
         ({"g_function": lambda x: 0 * x}, "not all zero"),
         ({"device": ll.Instrument(np.tanh), "g_shape": "sine"}, "has its own g"),
         ({"device": ll.Instrument(np.tanh), "angles": True}, "no model of the instrument"),
+        ({"device": ll.Instrument(np.tanh), "rule": "backprop"}, "no model of the instrument"),
         ({"stacking": "space", "device": "rtl"}, "this bench has one loop"),
         ({"stacking": "wavelength", "device": "pynq"}, "this bench has one loop"),
         ({"stacking": "space", "device": ll.Instrument(np.tanh)}, "this bench has one loop"),

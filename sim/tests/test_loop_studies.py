@@ -104,7 +104,7 @@ def test_the_formula_is_near_the_simulated_cycles(board):
 @slow
 def test_the_gateware_takes_a_table_for_g_beside_its_emulated_loop():
     given = {"nodes": 9, "loop": "emulated", "g_shape": "triangle"}
-    with on_nominal_bench(given, "rtl", steps=4) as (_, network, device):
+    with on_nominal_bench(given, "rtl", rows=4) as (_, network, device):
         verdict = verify(network, device, 8)
     assert verdict.compared
     assert not verdict.mismatches

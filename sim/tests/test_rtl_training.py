@@ -50,6 +50,9 @@ def test_rtl_and_model_train_the_same_weights_with_noise_on(capsys, tmp_path):
         "--nodes 7 --layers 2 --rows 13 --batch 11 --delay 301 --rule readout",
         "--nodes 97 --layers 2 --rows 5 --batch 17 --loop digital --g physical",
         "--nodes 19 --layers 3 --rows 8 --batch 11 --merge --pool 2 --readout every",
+        "--layer-nodes 5,131,9 --rows 22 --batch 9 --window 5 --shrink 3,2 --grid 2 --rule random",
+        "--preset best --nodes 21 --rows 17 --batch 9 --rule backprop",
+        "--preset best --nodes 37 --rows 16 --batch 9",
         "--nodes 29088 --layers 1 --rows 1 --batch 1 --delay 3637",
     ],
 )

@@ -80,7 +80,9 @@ class Session:
     @property
     def is_on_board(self) -> bool:
         """Whether a board's own CPU does the host's work."""
-        return (declared(self._wanted) if isinstance(self._wanted, str) else self._wanted).needs_root
+        return (
+            declared(self._wanted) if isinstance(self._wanted, str) else self._wanted
+        ).needs_root
 
     def open(self, choices: Choices, needs: Needs, saved: State | None = None) -> Choices:
         """Open and measure the bench. Returns the choices, with all those about the loop made.

@@ -28,7 +28,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--device", default="model", help=DEVICE_HELP)
     parser.add_argument("--seconds", type=float, default=3, help="spent on each side's step (3)")
-    add_settings(parser, ("board", "nodes", "layers", "batch"))
+    add_settings(parser, ("preset", "board", "nodes", "layers", "batch"))
     parser.epilog = "The reservoir has {nodes} nodes and {layers} layers here.".format(**_SIZE)
 
 
@@ -43,7 +43,10 @@ def run(arguments: argparse.Namespace) -> Report:
 
 
 def _reservoir(arguments: argparse.Namespace) -> Report:
-    choices = _SIZE | given_settings(arguments)
+    choices = given_settings(arguments)
+    if choices.get("preset", "best") != "best":
+        raise InputError("bench has a peer for the preset best alone; leave the preset out")
+    choices = choices if "preset" in choices else _SIZE | choices
     if choices.get("batch", 0) % Settings.group:
         raise InputError(f"bench streams whole groups; use a multiple of {Settings.group} as batch")
     with on_nominal_bench(choices, arguments.device) as (settings, network, device):

@@ -9,24 +9,23 @@ from lightloop.diagnostics.verify import on_nominal_bench, verify
 from lightloop.diagnostics.verify_series import verify_series
 from lightloop.errors import InputError
 
-_SETTINGS = (
-    "board nodes layers batch rule g readout merge pool loop delay hold average wrap group seed"
-)
+_SETTINGS = "board nodes layers batch loop delay hold average wrap group seed"
+_OF_CLASSIFIERS = "preset rule g readout merge pool layer_nodes window shrink grid drive_spread"
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--device", default="rtl", help="rtl (the default) or pynq")
-    parser.add_argument("--rows", type=int, default=28, metavar="N", help="steps per image (28)")
+    parser.add_argument("--rows", type=int, metavar="N", help="of an image (28; 32 for best)")
     parser.add_argument(
         "--series", type=int, metavar="N", help="compare the states of a series of N steps instead"
     )
-    add_settings(parser, _SETTINGS.split(), batch=32)
+    add_settings(parser, f"{_SETTINGS} {_OF_CLASSIFIERS}".split(), batch=32)
 
 
 def run(arguments: argparse.Namespace) -> Report:
     if arguments.series is not None:
         return _series(arguments)
-    if arguments.rows < 1:
+    if arguments.rows is not None and arguments.rows < 1:
         raise InputError(f"rows must be at least 1, not {arguments.rows}")
     with on_nominal_bench(given_settings(arguments), arguments.device, arguments.rows) as opened:
         settings, network, device = opened
@@ -43,8 +42,10 @@ def run(arguments: argparse.Namespace) -> Report:
 
 def _series(arguments: argparse.Namespace) -> Report:
     given, device = given_settings(arguments), arguments.device
-    if unused := sorted(given.keys() & {"rule", "g", "readout", "merge", "pool"}):
-        raise InputError(f"--series compares states alone; leave --{unused[0]} out")
+    if unused := sorted(given.keys() & set(_OF_CLASSIFIERS.split())):
+        raise InputError(
+            f"--series compares states alone; leave --{unused[0].replace('_', '-')} out"
+        )
     settings, compared, total = verify_series(given, device, arguments.series)
     text = (
         f"{settings.nodes} nodes x {settings.layers} layers, {arguments.series:,} steps, "

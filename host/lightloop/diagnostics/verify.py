@@ -18,7 +18,9 @@ from lightloop.contract.formats import largest
 from lightloop.device.interface import Device, open_device
 from lightloop.errors import InputError
 from lightloop.reservoir.assembly import build_network, resolve
+from lightloop.reservoir.feed import as_map, suit_data
 from lightloop.reservoir.network import Network
+from lightloop.reservoir.presets import preset_for
 from lightloop.reservoir.settings import Settings
 from lightloop.reservoir.trainer import Trainer, initial_parameters
 
@@ -62,15 +64,24 @@ def profile_step(network: Network, device: Device, batch: int) -> tuple[Trainer,
 
 @contextmanager
 def on_nominal_bench(
-    choices: Choices, device: str | Device, steps: int = 28
+    choices: Choices, device: str | Device, rows: int | None = None
 ) -> Iterator[tuple[Settings, Network, Device]]:
-    """Open a device uncalibrated, and yield the settings, a network and the device.
+    """Open a device uncalibrated, and yield the settings, a network of 10 classes and the device.
 
-    The network takes rows of 28 values, and has 10 classes.
+    It takes 28 rows of 28 values; or, for the preset `best`, colour images of 32 x 32.
     """
+    given = Settings.checked(choices)
+    is_colour = given.get("preset") == "best"
+    shape = (rows or 32, rows or 32, 3) if is_colour else (rows or 28, 28, 1)
     with closing(take_session(choices | {"device": device}, progress=True)) as session:
-        settings = resolve(Settings.checked(choices) | {"calibrate": False}, session)
-        network = build_network(settings, session.device.board, steps, 28, 10, 1.7)
+        preset = (
+            preset_for(given, "colour", shape, session.is_on_board) if "preset" in given else {}
+        )
+        given = suit_data({"feed": "rows"} | preset | given, shape)
+        settings = resolve(given | {"calibrate": False}, session)
+        _, down, across, inputs = as_map(np.zeros((1, *shape), np.int8), settings).shape
+        board = session.device.board
+        network = build_network(settings, board, down * across, inputs, 10, 1.7, columns=across)
         yield settings, network, session.device
 
 

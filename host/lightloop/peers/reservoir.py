@@ -12,6 +12,7 @@ from lightloop.device.interface import Device
 from lightloop.peers.race import OURS, Entrant, Jobs, race
 from lightloop.peers.reservoirpy_forward import ReservoirPyForward
 from lightloop.peers.torch_step import TorchStep
+from lightloop.peers.torch_windows import TorchWindows
 from lightloop.reservoir.network import Network, Role
 from lightloop.reservoir.trainer import Trainer, initial_parameters, matrices_of
 
@@ -31,7 +32,8 @@ def compare(network: Network, device: Device, batch: int, seconds: float) -> Job
     scale = largest(device.board.core.operand_bits) / network.input_range
     operands = device.quantise(inputs[:batch], scale)
     snr_db, threads = device.calibration.snr_db, threads_of(device)
-    peer = partial(TorchStep, network, trainer.parameters, snr_db=snr_db, threads=threads)
+    kind = TorchWindows if network.spread else TorchStep
+    peer = partial(kind, network, trainer.parameters, snr_db=snr_db, threads=threads)
 
     def training() -> dict[str, Entrant]:
         ours = Entrant(lambda: trainer.train(operands, labels, next(steps), _RATE, _DECAY), batch)
@@ -50,6 +52,8 @@ def compare(network: Network, device: Device, batch: int, seconds: float) -> Job
         for precision in _PRECISIONS:
             scores = peer(part, precision=precision).scores
             entrants[f"torch_{precision}"] = Entrant(partial(scores, given[:part]), part)
+        if kind is TorchWindows:  # ReservoirPy has no windows
+            return entrants
         forward, few = ReservoirPyForward(network, trainer.parameters), given[:_RESERVOIRPY_PART]
         return entrants | {"reservoirpy": Entrant(partial(forward.scores, few), len(few))}
 
@@ -66,8 +70,9 @@ def threads_of(device: Device) -> int:
 def training_macs(network: Network) -> int:
     """Count the multiply-accumulates that one image takes in a training step under aDFA."""
     # A matrix takes one product forward or to feed back, and one more if it learns.
-    uses = [*network.masks(), *network.readouts(), *network.feedbacks(learn=False)]
-    uses += [each for each in matrices_of(network) if each.learns]
+    held = matrices_of(network)
+    uses = [each for each in held if each.role is not Role.FEEDBACK]
+    uses += [*network.feedbacks(learn=False), *(each for each in held if each.learns)]
     return sum(
         math.prod(m.shape) * (network.steps_in(m.layer) if m.role is Role.MASK else 1) for m in uses
     )

@@ -17,6 +17,30 @@ from lightloop.training.optimiser import Parameter
 _NOISE_OFFSETS = 1 << 16
 
 
+class TorchLoop:
+    """The noisy delay loop, for a batch of whole groups."""
+
+    def __init__(self, network: Network, batch: int, snr_db: float, dtype: torch.dtype) -> None:
+        self._loop, self._groups = network.loop, max(batch // network.group, 1)
+        # Fresh noise would take PyTorch longer than all else, so it gets slices of one draw.
+        deviation = math.sqrt(0.5) * 10 ** (-snr_db / 20)
+        longest = batch * max(map(network.states_in, range(network.layers)))
+        self._noise = (deviation * torch.randn(longest + _NOISE_OFFSETS)).to(dtype)
+
+    def stream(self, phases: torch.Tensor, states: torch.Tensor) -> None:
+        """Run the loop one round trip at a time, leaving each node's whole phase behind for g."""
+        loop, before = self._loop, None
+        noise = self._noise[random.randrange(_NOISE_OFFSETS) :][: phases.numel()]
+        trips = (
+            signal.view(self._groups, -1).split(loop.delay, dim=1)
+            for signal in (phases, states, noise)
+        )
+        for phase, state, added in zip(*trips, strict=True):
+            if before is not None:
+                phase.add_(before[:, : phase.shape[1]], alpha=loop.gain)
+            before = torch.add(phase.cos(), added, out=state)
+
+
 class TorchStep:
     """The reservoir's training step in PyTorch, for full batches of whole groups.
 
@@ -35,7 +59,7 @@ class TorchStep:
         precision: str = "float32",
     ) -> None:
         torch.set_num_threads(threads)
-        self.network, self._groups = network, max(batch // network.group, 1)
+        self.network = network
         self._dtype = dtype = getattr(torch, precision)
         self.weights = {name: torch.tensor(p.weights) for name, p in parameters.items()}
         self._operands, self._gradients = {}, {}
@@ -47,9 +71,7 @@ class TorchStep:
         signal = (batch * network.steps, network.nodes)
         self._phases, self._states = torch.empty((2, network.layers, *signal), dtype=dtype)
         self._delta = torch.empty(signal, dtype=dtype)
-        # Fresh noise would take PyTorch longer than all else, so it gets slices of one draw.
-        deviation = math.sqrt(0.5) * 10 ** (-snr_db / 20)
-        self._noise = (deviation * torch.randn(math.prod(signal) + _NOISE_OFFSETS)).to(dtype)
+        self._loop = TorchLoop(network, batch, snr_db, dtype)
 
     def scores(self, inputs: Array) -> Array:
         return self._forward(torch.from_numpy(inputs).to(self._dtype)).numpy()
@@ -86,23 +108,10 @@ class TorchStep:
             mask = self._operands[f"mask{layer}"]
             bias = mask[-1] * self._constant(layer) + net.phase
             torch.addmm(bias, below, mask[:-1], out=self._phases[layer])
-            self._stream(layer)
+            self._loop.stream(self._phases[layer], self._states[layer])
             below = self._states[layer]
         readout = self._operands["readout"]
         return (below.view(-1, readout.shape[1]) @ readout.T).float()
-
-    def _stream(self, layer: int) -> None:
-        """Run the loop one round trip at a time, leaving each node's whole phase behind for g."""
-        loop, before = self.network.loop, None
-        noise = self._noise[random.randrange(_NOISE_OFFSETS) :][: self._delta.numel()]
-        trips = (
-            signal.view(self._groups, -1).split(loop.delay, dim=1)
-            for signal in (self._phases[layer], self._states[layer], noise)
-        )
-        for phase, state, added in zip(*trips, strict=True):
-            if before is not None:
-                phase.add_(before[:, : phase.shape[1]], alpha=loop.gain)
-            before = torch.add(phase.cos(), added, out=state)
 
     def _constant(self, layer: int) -> float:
         """Return the constant input behind a layer's bias: on a device, the largest operand."""

@@ -91,7 +91,9 @@ def require_used(given: Choices, settings: Settings) -> None:
 
 def require_feedback(given: Choices, network: Network) -> None:
     """Refuse a gain for groups that end before their first state comes round, as a table's do."""
-    is_short = network.group * max(map(network.states_in, range(network.layers))) <= network.loop.delay
+    is_short = (
+        network.group * max(map(network.states_in, range(network.layers))) <= network.loop.delay
+    )
     if is_short and not network.stack and given.get("gain", 0) not in (0, Needs().gain):
         raise InputError(
             "gain would have no effect, since a sample is over within one round trip; "

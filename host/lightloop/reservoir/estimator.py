@@ -112,7 +112,7 @@ class DeepReservoir(SoftmaxClassifier[Settings], OnDevice[Settings]):
         return trainer.total(self._scores_of(trainer, operands))
 
     def _scores_of(self, trainer: Trainer, operands: Array) -> Array:
-        """Each readout's scores, a part at a time. Its size changes nothing, as groups are whole."""
+        """Each readout's scores, a part at a time. Groups are whole, so its size is free."""
         settings, part = self.run.settings, trainer.part
         return np.concatenate(
             [

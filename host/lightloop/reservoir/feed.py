@@ -38,8 +38,9 @@ def suit_data(choices: Choices, shape: tuple[int, ...]) -> Choices:
         raise InputError(f"that stride would skip pixels; use at most the patch's {settings.patch}")
     if settings.feed == "patches" and (side == 1 or settings.patch > side):
         raise InputError(
-            f"samples of {shape[0]} x {shape[1]} are too small for patches of {max(settings.patch, 2)}; "
-            "use a smaller patch or feed rows, and give images as (samples, rows, columns)"
+            f"samples of {shape[0]} x {shape[1]} are too small for patches of "
+            f"{max(settings.patch, 2)}; use a smaller patch or feed rows, and give images as "
+            "(samples, rows, columns)"
         )
     if 2 * settings.shift >= side:
         raise InputError(

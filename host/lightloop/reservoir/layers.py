@@ -65,9 +65,6 @@ class Layers:
                 f"accumulator; use {remedy}"
             )
         self.bits, self.one = core.operand_bits, largest(core.operand_bits)
-        #: By default, a full error on two classes just fits through the largest feedback weights.
-        #: A centred readout's weights are mostly far below the largest, and its rare extremes clip.
-        self.delta_shift = self.bits - 2 * bool(network.spread)
         self._spans = memory.readout_spans(network, layout, core)
         self.part = memory.largest_part(network, layout, device, batch)
         self.arrays = arrays = device.allocate(memory.buffers(network, layout, core, self.part))
@@ -83,6 +80,9 @@ class Layers:
         self.masks, self.readouts = self._by_layer(Role.MASK), self._by_layer(Role.READOUT)
         #: A layer that has no feedback matrix gets its error through its readout.
         self.feedbacks = self.readouts | self._by_layer(Role.FEEDBACK)
+        #: By default, a full error on two classes just fits through the largest feedback weights.
+        #: A centred readout's weights are mostly far below the largest, and its rare extremes clip.
+        self.delta_shift = self.bits - 2 * isinstance(self.feedbacks.get(0), CentredReadout)
         write_table(device, arrays["cosine"], network.loop)
         if network.g_table:
             write_table(device, arrays["table"], network.loop, np.array(network.g_table))

@@ -19,8 +19,8 @@ class Weights:
 
     `input_unit` is the operand that stands for 1.0 in the signal that the matrix multiplies.
 
-    `fixed` holds the run's arrays that no optimiser moves. Its "whitening" is a symmetric matrix for
-    the first mask's inputs, which is folded into the operands, so the device does no work for it.
+    `fixed` holds the run's arrays that no optimiser moves. Its "whitening" is a symmetric matrix
+    for the first mask's inputs. It is folded into the operands, so the device does no work for it.
     """
 
     #: The operand that stands for a weight of 1.0, and the shift from a mask's sums to drives.

@@ -10,6 +10,7 @@ from lightloop.errors import InputError
 
 STUDIES = {
     "accuracy": "accuracy:reproduce",
+    "depth": "depth:reproduce",
     "forward-forward": "forward_forward:reproduce",
     "series": "series:reproduce",
     "fig2": "surrogates:fig2",

@@ -1,4 +1,4 @@
-"""The accuracy tables: both presets beside the aDFA paper, and what each part of `best` earns."""
+"""The accuracy tables: both presets beside the aDFA paper, and one layer beside `best`."""
 
 import time
 from collections.abc import Iterator
@@ -15,7 +15,6 @@ from lightloop.errors import InputError
 from lightloop.reservoir.estimator import DeepReservoir
 from lightloop.reservoir.presets import variants
 from lightloop.studies import Request, Result, mean_and_spread
-from lightloop.studies.controls import Linearised
 from lightloop.training.runs import is_run
 
 DATA_SETS = {"mnist": "MNIST", "fashion-mnist": "Fashion-MNIST", "cifar-10": "CIFAR-10"}
@@ -30,33 +29,20 @@ class Row(NamedTuple):
     title: str
     settings: dict[str, Any]
     seeds: int = 1
-    device: str | type[Linearised] = "model"
+    device: str = "model"
+    sets: tuple[str, ...] = (*DATA_SETS,)
 
 
-FINALS = {
+ROWS = {
     "paper": Row("`paper`", {"preset": "paper"}, seeds=3),
     "paper-ideal": Row("`paper` on `ideal`", {"preset": "paper"}, device="ideal"),
     "best": Row("`best`", {"preset": "best"}, seeds=3),
+    "one-layer": Row(
+        "Control: one layer, with as much arithmetic as `best`",
+        {"preset": "best", "layer_nodes": [1500], "patch": 6, "stride": 2},
+        sets=("cifar-10",),
+    ),
 }
-
-
-def _ablation(title: str, device: str | type[Linearised] = "model", **changes: Any) -> Row:
-    return Row(title, {"preset": "best", "nodes": 64, "epochs": 4, **changes}, device=device)
-
-
-ABLATIONS = {
-    "small": _ablation("`best` with 64 nodes and 4 epochs"),
-    "one-layer": _ablation("One layer", layers=1),
-    "last-readout": _ablation("Readout on the last layer only", readout="last"),
-    "no-pool": _ablation("No pooling", pool=1),
-    "no-whitening": _ablation("No whitening", whiten=0),
-    "no-augmentation": _ablation("No augmentation", shift=0, warp=0, flip=False),
-    "random": _ablation("Random feedback", rule="random"),
-    "readout-only": _ablation("Control: untrained masks", rule="readout"),
-    "linearised": _ablation("Control: linearised optics", Linearised, gain=0.3, delay=65),
-    "no-optics": _ablation("Control: no optics, so states are drives", Linearised, gain=0),
-}
-ROWS = FINALS | ABLATIONS
 
 _load = lru_cache(maxsize=1)(load)
 
@@ -80,17 +66,15 @@ def reproduce(request: Request) -> Result:
         for row in ROWS
     }
 
-    def cells(group: dict[str, Row], key: str, scale: float, digits: int) -> Iterator[list[str]]:
-        for name, row in group.items():
-            by_set = ([run[key] for run in runs] for runs in results[name].values())
-            scaled = ([value * scale for value in each if value is not None] for each in by_set)
-            yield [row.title, *(mean_and_spread(each, digits) for each in scaled)]
+    def cells(key: str, scale: float, digits: int) -> Iterator[list[str]]:
+        for name, row in ROWS.items():
+            by_set = ([run[key] * scale for run in runs] for runs in results[name].values())
+            yield [row.title, *(mean_and_spread(each, digits) for each in by_set)]
 
     published = ([name, *map("{:.2f}".format, values)] for name, values in PUBLISHED.items())
     tables = {
-        "Test %": [*published, *cells(FINALS, "accuracy", 100, 2)],
-        "CPU minutes for one run": cells(FINALS, "cpu_seconds", 1 / 60, 1),
-        "Validation %": cells(ABLATIONS, "accuracy", 100, 1),
+        "Test %": [*published, *cells("accuracy", 100, 2)],
+        "CPU minutes for one run": cells("cpu_seconds", 1 / 60, 1),
     }
     return Result(results, *(table([head, *DATA_SETS.values()], tables[head]) for head in tables))
 
@@ -99,18 +83,14 @@ def _repeats(data: str, name: str) -> list[dict[str, Any]]:
     """Describe a row's runs. The preset's values count, so that a change to them trains again."""
     row = ROWS[name]
     work = {"data": data, "row": name, **row.settings, "preset": variants(row.settings["preset"])}
-    return [work | {"seed": seed} for seed in range(row.seeds)]
+    return [work | {"seed": seed} for seed in range(row.seeds) if data in row.sets]
 
 
 def _train(source: Path, limit: int | None, name: str, seed: int, runs: Path) -> dict[str, Any]:
-    """Train one run of a row. Only a final row is tested; the rest report validation accuracy."""
     row, out = ROWS[name], runs / f"{source.name}-{name}-seed{seed}"
     log.info(f"training {out.name}")
     data, began = _load(source, limit), time.process_time()
-    device = row.device if isinstance(row.device, str) else row.device()
-    with DeepReservoir(device=device, progress=False, seed=seed, **row.settings) as net:
+    with DeepReservoir(device=row.device, progress=False, seed=seed, **row.settings) as net:
         net.fit(data.x_train, data.y_train, out=out, overwrite=is_run(out))
-        seconds, accuracy = time.process_time() - began, net.run.history[-1].validation_accuracy
-        if name in FINALS:
-            accuracy = net.score(data.x_test, data.y_test)
-    return {"accuracy": accuracy, "cpu_seconds": seconds}
+        seconds = time.process_time() - began
+        return {"accuracy": net.score(data.x_test, data.y_test), "cpu_seconds": seconds}

@@ -12,8 +12,8 @@ from lightloop.training.optimiser import Coefficients, Parameter, update
 #: Muon's rate, over that of AdamW. Its step has a norm of 1 in every direction.
 RATE = 4.0
 
-_MOMENTUM = np.float32(0.9)
-_STEPS, _QUINTIC = 4, (3.4445, -4.7750, 2.0315)
+MOMENTUM, STEPS = 0.9, 4
+_QUINTIC = (3.4445, -4.7750, 2.0315)
 
 
 def muon(parameter: Parameter, sums: Array, c: Coefficients, rate: float) -> float:
@@ -21,9 +21,9 @@ def muon(parameter: Parameter, sums: Array, c: Coefficients, rate: float) -> flo
     update(Parameter(*(each[-1] for each in vars(parameter).values())), sums[-1], c)
     weights, momentum = parameter.weights[:-1], parameter.mean[:-1]
     gradient = np.multiply(sums[:-1], c.gradient_unit, dtype=np.float32)
-    momentum *= _MOMENTUM
+    momentum *= MOMENTUM
     momentum += gradient
-    gradient += _MOMENTUM * momentum
+    gradient += MOMENTUM * momentum
     inputs, nodes = weights.shape
     weights *= c.keep
     with _one_thread()():
@@ -44,10 +44,10 @@ def orthogonalised(matrix: Array, size: float = 1.0) -> Array:
     gram /= squared
     (a, b, c), identity = _QUINTIC, np.eye(len(gram), dtype=gram.dtype)
     total = identity
-    for step in range(_STEPS):
+    for step in range(STEPS):
         factor = a * identity + b * gram + c * (gram @ gram.T)
         total = total @ factor if step else factor
-        if step < _STEPS - 1:
+        if step < STEPS - 1:
             gram = factor @ gram @ factor
     return np.asarray(matrix @ (total * (size / squared**0.5)))
 
