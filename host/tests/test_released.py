@@ -17,7 +17,7 @@ RELEASED = Path(__file__).parent / "released"
 EXPECTED = json.loads((RELEASED / "expected.json").read_text())
 RUNS = sorted(record.parent.name for record in RELEASED.glob("*/run.json"))
 UNFINISHED = [name for name in RUNS if name.endswith("-unfinished")]
-SCORED = [name for name in RUNS if name in EXPECTED and name != "table"]
+SCORED = [name for name in RUNS if name in EXPECTED and name not in ("table", "best")]
 
 
 @pytest.fixture(autouse=True)
@@ -73,6 +73,19 @@ def test_a_run_scores_as_it_did(name):
     assert_scores(outputs(net, data_for(name).x_test), EXPECTED[name])
 
 
+def test_a_pooled_run_scores_as_it_did_but_for_the_rounding_of_its_averages():
+    net = ll.load_run("best")
+    scores, layers = net.scores(data_for("best").x_test), net._prepare().layers
+    nodes = net.run.settings.nodes
+    assert (scores.argmax(axis=1) == np.argmax(EXPECTED["best"], axis=1)).all()
+    for layer, readout in layers.readouts.items():
+        states = layers.states(layer).reshape(layers.part, -1, readout.matrix.pooled, nodes)
+        lost = states.mean(axis=2).reshape(layers.part, -1) - layers.features(layer)
+        assert abs(lost).max() <= 0.5
+        scores += lost[: len(scores)] @ readout.operands.T / (readout.scale * readout.input_unit)
+    assert_scores(scores, EXPECTED["best"])
+
+
 @pytest.mark.parametrize(
     ("name", "changes"),
     [
@@ -105,6 +118,15 @@ def test_printed_settings_are_a_config(lightloop):
     report = lightloop("train --data table.csv --target material --config config.json")
     saved = json.loads(Path("config.json").read_text())
     assert all(report["settings"][key] == v for key, v in saved.items() if v is not None)
+
+
+def test_a_run_of_the_earlier_best_is_a_config_that_repeats_its_network(lightloop):
+    report = lightloop("train --data images.npz --config best/run.json --out again")
+    shapes = [
+        {n: p.weights.shape for n, p in ll.load_run(run).run.parameters.items()}
+        for run in ("best", "again")
+    ]
+    assert shapes[0] == shapes[1] and report["settings"]["optimiser"] == "adamw"
 
 
 def test_a_calibration_record_is_applied():

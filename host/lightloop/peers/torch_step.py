@@ -32,7 +32,7 @@ class TorchLoop:
         loop, before = self._loop, None
         noise = self._noise[random.randrange(_NOISE_OFFSETS) :][: phases.numel()]
         trips = (
-            signal.view(self._groups, -1).split(loop.delay, dim=1)
+            torch.split(signal.view(self._groups, -1), loop.delay, dim=1)
             for signal in (phases, states, noise)
         )
         for phase, state, added in zip(*trips, strict=True):

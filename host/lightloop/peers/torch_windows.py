@@ -103,7 +103,7 @@ class TorchWindows:
             layer.backward((probabilities - truth) / len(labels), forgetting(self._step, rate))
         for optimiser, times in ((self._adamw, 1.0), (self._muon, muon.RATE)):
             optimiser.param_groups[0].update(lr=times * rate, weight_decay=decay / times)
-            optimiser.step()  # type: ignore[no-untyped-call]
+            optimiser.step()
         for layer in self.layers:
             layer.mask /= layer.mask.norm(dim=1, keepdim=True)
         return probabilities.numpy()

@@ -12,6 +12,7 @@ from lightloop.base.fields import Choices
 from lightloop.base.messages import log
 from lightloop.data.scaling import is_image, is_table
 from lightloop.errors import InputError
+from lightloop.reservoir.settings import Depth
 from lightloop.settings import Size
 from lightloop.training.epochs import suit_count, suit_table
 
@@ -67,9 +68,9 @@ def preset_for(given: Choices, kind: Kind, shape: tuple[int, ...], on_board: boo
             f"the preset {given['preset']} is for images of 16 x 16 or more; leave it out"
         )
     # Larger images take larger steps, and no more of them, so the same batch fits an accumulator.
-    stride = given.get("stride", math.ceil(max(shape[:2]) / _MOST_STEPS))
+    stride: int = given.get("stride") or math.ceil(max(shape[:2]) / _MOST_STEPS)
     patch = max(round(preset["patch"] * max(*shape[:2], _SIDES[kind]) / _SIDES[kind]), stride)
-    preset |= {"patch": patch, "stride": min(stride, given.get("patch", stride))}
+    preset |= {"patch": patch, "stride": min(stride, given.get("patch") or stride)}
     counts = given.get("layer_nodes") or _scaled(preset["layer_nodes"], given)
     shrink = (2, 2, *[1] * len(counts))[: len(counts) - 1]
     preset |= {"layer_nodes": counts, "shrink": shrink}
@@ -77,9 +78,9 @@ def preset_for(given: Choices, kind: Kind, shape: tuple[int, ...], on_board: boo
     if given.get("feed") == "rows":
         unused += ["patch", "stride"]
     if given.get("merge") or given.get("pool", 1) > 1:
-        unused += ["window", "shrink", "grid"]
+        unused += Depth.specs()
         preset["feed"] = "patches"
-    if on_board and "optimiser" not in given:
+    elif on_board and "optimiser" not in given:
         log.info("the preset takes AdamW for the masks here: Muon is slow on a board's own CPU")
         unused.append("optimiser")
     return {name: value for name, value in preset.items() if name not in unused}
