@@ -336,7 +336,7 @@ def test_scikit_learns_own_checks_pass_but_for_those_named(kind):
     # Noise is off, since the checks want a row's scores to be the same wherever it stands.
     quiet = {"device": "ideal", "group": 1}
     keywords = {
-        "reservoir": quiet,
+        "reservoir": {"loop": "emulated", "group": 1},
         "forward-forward": quiet | {"validation": 0.25},
         "series": {"device": "ideal"},
     }
@@ -344,7 +344,13 @@ def test_scikit_learns_own_checks_pass_but_for_those_named(kind):
     failed = {r["check_name"]: r["exception"] for r in results if r["status"] == "failed"}
     expected = BY_DESIGN | (OF_SERIES if kind == "series" else OF_CLASSIFIERS)
     if kind == "forward-forward":
-        expected["check_methods_subset_invariance"] = "one row rounds differently, by 1e-6"
+        # BLAS rounds float32 by a row's place, so these two are repeated at that precision.
+        expected |= dict.fromkeys(
+            f"check_methods_{n}_invariance" for n in ("subset", "sample_order")
+        )
+        net = small(kind, **keywords[kind]).fit(X, LABELS)
+        for rows in (slice(1), slice(None, None, -1)):
+            assert net.scores(X[rows]) == pytest.approx(net.scores(X)[rows], abs=1e-5)
     assert {name: failed[name] for name in failed.keys() - expected.keys() - OTHER_WORDS} == {}
     for name in failed.keys() & OTHER_WORDS:
         assert ll.InputError in (type(failed[name]), type(failed[name].__context__)), name

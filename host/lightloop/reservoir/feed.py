@@ -12,7 +12,6 @@ from lightloop.errors import InputError
 from lightloop.reservoir.settings import Feed
 
 _MOST_WHITENED, _WHITENING_STEPS = 1024, 1 << 15  # inputs in a step; steps to estimate from
-_OVERLAPPING = {"window", "shrink", "grid"}
 _LEAST_WHITEN = 0.01  # below it, dead directions set the mask's scale and the rest round to zero
 
 
@@ -20,8 +19,7 @@ def suit_data(choices: Choices, shape: tuple[int, ...]) -> Choices:
     """Choose the feed for grids of this shape, and refuse one that they cannot take."""
     side, image = min(shape[:2]), is_image(shape)
     feed = "patches" if image or choices.keys() & {"patch", "stride"} else "rows"
-    if choices.keys() & _OVERLAPPING and choices.get("feed") is None:
-        feed = "windows"
+    feed = "windows" if Feed.of(choices).has_windows else feed
     choices = {"feed": feed, "shift": min(round(side / 28), 4) if image else 0, **choices}
     if choices["feed"] == "patches":
         patch = choices.get("patch", math.ceil(side * 10 / 28))
@@ -80,8 +78,7 @@ def with_depth(choices: Choices) -> Choices:
             f"shrink has {len(settings.shrink)} numbers; give one, or one for each of the "
             f"{settings.layers - 1} layers above the first"
         )
-    overlaps = settings.window > 1 or settings.shrink or settings.grid or settings.feed == "windows"
-    if overlaps and _square(settings) > 1:
+    if settings.has_windows and _square(settings) > 1:
         raise InputError("merge and pool do not go with windows, shrink or grid; leave them out")
     return choices
 

@@ -62,6 +62,10 @@ class Feed(Augmentation, Depth, Readouts):
     whiten: float = setting(0.0, "whiten each step, down to this variance; 0 is off", 0.0, 100.0)
 
     @property
+    def has_windows(self) -> bool:
+        return bool(self.window > 1 or self.shrink or self.grid or self.feed == "windows")
+
+    @property
     def shrinks(self) -> tuple[int, ...]:
         """A side for each layer above the first. A single number serves them all."""
         sides = self.shrink * (self.layers - 1) if len(self.shrink) == 1 else self.shrink
