@@ -37,8 +37,8 @@ _BY_KIND: dict[str, dict[Kind, dict[str, Any]]] = {
     "paper": {"drawings": dict(epochs=8), "grey": dict(epochs=6), "colour": dict(epochs=12)},
     "best": {
         "drawings": dict(layer_nodes=(24, 64, 160), patch=5, grid=7, warp=0.13, epochs=14),
-        "grey": dict(layer_nodes=(32, 96, 256), patch=3, grid=7, flip=True, epochs=14),
-        "colour": dict(layer_nodes=(40, 128, 384), patch=3, grid=4, shift=2, flip=True, epochs=24),
+        "grey": dict(layer_nodes=(32, 96, 256), patch=3, grid=7, flip=True, epochs=10),
+        "colour": dict(layer_nodes=(40, 128, 384), patch=3, grid=4, shift=2, flip=True, epochs=14),
     },
 }
 _SIDES: dict[Kind, int] = {"drawings": 28, "grey": 28, "colour": 32}  # that patches were tuned on

@@ -135,8 +135,7 @@ class Trainer:
         peaks = {}
         for each, sums in self._sums():
             is_mask = each.matrix.role is Role.MASK
-            share = self.network.deep_rate if each.matrix.layer else self.network.first_rate
-            own_rate = rate * share if is_mask else rate
+            own_rate = rate * each.rate_share
             coefficients = Coefficients.at(step, own_rate, decay, each.gradient_unit / images)
             if is_mask and self.network.optimiser == "muon":
                 peaks[each] = muon(each.parameter, each.gradient(sums), coefficients, own_rate)

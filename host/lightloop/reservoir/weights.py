@@ -59,6 +59,13 @@ class Weights:
         self._attach(arrays, fixed)
         self.upload(float(np.abs(parameter.weights).max()))
 
+    @property
+    def rate_share(self) -> float:
+        """The share of the learning rate that this matrix gets."""
+        if self.matrix.role is not Role.MASK:
+            return 1.0
+        return self._network.deep_rate if self.matrix.layer else self._network.first_rate
+
     def upload(self, peak: float) -> None:
         """Quantise the parameter, whose largest entry has the size `peak`, and send it."""
         weights = self._whitened(self.parameter.weights)
