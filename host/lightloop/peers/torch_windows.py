@@ -11,7 +11,7 @@ from torch.nn import functional, grad
 
 from lightloop.base.arrays import Array
 from lightloop.peers.torch_step import TorchLoop
-from lightloop.reservoir.held import forgetting
+from lightloop.reservoir.held import FULL_RATE_WEIGHTS, forgetting
 from lightloop.reservoir.network import Network
 from lightloop.training import muon
 from lightloop.training.optimiser import Parameter
@@ -86,9 +86,12 @@ class TorchWindows:
             _Layer(network, mask.layer, *(parameters[m.name].weights for m in (mask, readout)))
             for mask, readout in pairs
         ]
-        plain = [w for each in self.layers for w in (each.bias, each.readout, each.offsets)]
-        self._adamw = torch.optim.AdamW(plain, fused=True)
-        masks = [each.mask for each in self.layers]
+        groups = [{"params": [each.bias for each in self.layers], "share": 1}]
+        for each in self.layers:
+            share = min(FULL_RATE_WEIGHTS / each.readout.shape[1], 1)
+            groups.append({"params": [each.readout, each.offsets], "share": share})
+        masks = [{"params": [each.mask for each in self.layers], "share": muon.RATE}]
+        self._adamw = torch.optim.AdamW(groups, fused=True)
         self._muon = torch.optim.Muon(masks, momentum=muon.MOMENTUM, ns_steps=muon.STEPS)
 
     def scores(self, inputs: Array) -> Array:
@@ -101,8 +104,9 @@ class TorchWindows:
         for layer, scores in zip(self.layers, self._forward(inputs), strict=True):
             probabilities = scores.softmax(dim=1)
             layer.backward((probabilities - truth) / len(labels), forgetting(self._step, rate))
-        for optimiser, times in ((self._adamw, 1.0), (self._muon, muon.RATE)):
-            optimiser.param_groups[0].update(lr=times * rate, weight_decay=decay / times)
+        for optimiser in (self._adamw, self._muon):
+            for group in optimiser.param_groups:
+                group.update(lr=group["share"] * rate, weight_decay=decay)
             optimiser.step()
         for layer in self.layers:
             layer.mask /= layer.mask.norm(dim=1, keepdim=True)

@@ -14,7 +14,7 @@ from lightloop.reservoir.weights import Weights
 
 _FORGETTING = 5.0  # times the learning rate
 _LEAST_VARIANCE = 1e-4  # so that a node whose inputs never change gets no endless gain
-_FULL_RATE_WEIGHTS = 1024  # for each class
+FULL_RATE_WEIGHTS = 1024  # for each class
 _HEADROOM = 1.05  # for the change in a bias when its weights are rounded
 
 
@@ -89,7 +89,7 @@ class CentredReadout(Weights):
     @property
     def rate_share(self) -> float:
         """AdamW moves every weight alike, so at the full rate a long readout would swing."""
-        return min(_FULL_RATE_WEIGHTS / self.matrix.shape[1], 1)
+        return min(FULL_RATE_WEIGHTS / self.matrix.shape[1], 1)
 
     def count_errors(self, totals: Array, images: int, adds: bool) -> None:
         """Note the sum of a part's errors, as operands. It `adds` to those of the parts before."""
