@@ -20,7 +20,7 @@ def test_patches_come_in_reading_order_and_leave_no_pixel_out(shape, data):
     patch = data.draw(st.integers(1, 5))
     stride = data.draw(st.integers(1, patch))
     grids = np.arange(2 * np.prod(shape)).reshape(2, *shape)
-    steps = as_steps(grids, Feed(patch=patch, stride=stride))
+    steps = as_steps(grids, Feed(feed="patches", patch=patch, stride=stride))
     rows, columns = (
         [
             (np.arange(start, start + patch) - (patch - size) % stride // 2).clip(0, size - 1)
@@ -35,7 +35,9 @@ def test_patches_come_in_reading_order_and_leave_no_pixel_out(shape, data):
 
 @pytest.mark.parametrize("layout", [{"pool": 4}, {"merge": True, "layers": 3}])
 def test_merged_or_pooled_patches_come_in_z_order(layout):
-    steps = as_steps(np.arange(32).reshape(1, 4, 8, 1), Feed(patch=1, stride=1, **layout))
+    steps = as_steps(
+        np.arange(32).reshape(1, 4, 8, 1), Feed(feed="patches", patch=1, stride=1, **layout)
+    )
     square = [0, 1, 8, 9, 2, 3, 10, 11, 16, 17, 24, 25, 18, 19, 26, 27]
     assert steps.ravel().tolist() == square + [pixel + 4 for pixel in square]
 
