@@ -133,7 +133,7 @@ def test_a_preset_suits_the_images_and_yields_to_options(lightloop):
     np.savez("colour.npz", x=colours, y=np.arange(40) % 2)
     best = "train --preset best --nodes 4 --epochs 1 --limit 40"
     drawings, colour = (lightloop(best + more)["settings"] for more in ("", " --data colour.npz"))
-    assert (drawings["nodes"], drawings["flip"], colour["flip"]) == (4, False, True)
+    assert (drawings["nodes"], drawings["warp"], colour["warp"]) == (4, 0.13, 0)
     assert lightloop(f"{best} --feed rows")["settings"]["patch"] is None
     paper = lightloop("train --preset paper --epochs 1 --limit 16")["settings"]
     method = {"nodes": 606, "layers": 5, "rule": "random", "g": "physical", "feed": "rows"}

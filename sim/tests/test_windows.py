@@ -217,6 +217,23 @@ def test_windows_find_a_line_wherever_it_is_in_a_spectrum():
     assert found["accuracy"] > 0.95 and found["linear_accuracy"] < 0.65
 
 
+@pytest.mark.parametrize(("angles", "mirrors"), [((45, 135), False), ((0, 90), True)])
+def test_the_preset_mirrors_no_image_whose_class_that_would_change(angles, mirrors):
+    random, y = np.random.default_rng(0), np.arange(800) % 2
+    (down, right), turn = np.mgrid[:16, :16], np.radians(angles)[y][:, None, None]
+    fringes = np.cos(down * np.sin(turn) + right * np.cos(turn) + random.uniform(0, 7, turn.shape))
+    x = fringes[..., None] * [1, 0.5, 0.2] + random.normal(0, 0.3, (800, 16, 16, 3))
+    net = ll.DeepReservoir(preset="best", nodes=32, epochs=1, progress=False).fit(x, y)
+    assert net.run.settings.flip == mirrors and net.score(x, y) > 0.95
+
+
+@pytest.mark.parametrize(("side", "batch", "group"), [(32, 120, 8), (140, 6, 6)])
+def test_the_default_batch_fits_an_accumulator(side, batch, group):
+    x, y = np.random.default_rng(0).normal(size=(8, side, side)), np.arange(8) % 2
+    settings = ll.DeepReservoir(nodes=2, window=3, shrink=2, epochs=1).fit(x, y).run.settings
+    assert (settings.batch, settings.group) == (batch, group)
+
+
 def test_the_preset_leaves_muon_out_on_a_boards_cpu_and_says_so(caplog):
     assert preset_for({"preset": "best"}, "grey", (28, 28, 1), False)["optimiser"] == "muon"
     assert "optimiser" not in preset_for({"preset": "best"}, "grey", (28, 28, 1), True)

@@ -35,7 +35,7 @@ class Spec(NamedTuple):
     def __str__(self) -> str:
         if self.kind in (int, float):
             return "a {}number from {} to {}".format("whole " * (self.kind is int), *self.allowed)
-        words = {bool: "true or false", tuple: "a list of numbers, such as 0.9,0.6", object: ""}
+        words = {bool: "true or false", tuple: "a list of numbers, such as 2,1", object: ""}
         return words.get(self.kind, f"one of {', '.join(map(str, self.allowed))}")
 
     @property
@@ -51,7 +51,8 @@ class Spec(NamedTuple):
         if self.kind is tuple:
             with suppress(TypeError, ValueError):
                 words = value.replace(",", " ").split() if isinstance(value, str) else value
-                return tuple(map(float, words)) or None
+                is_single = isinstance(value, Real) and not isinstance(value, bool)
+                return tuple(map(float, [value] if is_single else words)) or None
             return None
         if self.kind in (int, float):
             low, high = self.allowed

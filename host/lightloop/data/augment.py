@@ -6,6 +6,31 @@ from numpy.lib.stride_tricks import sliding_window_view
 from lightloop.base.arrays import Array
 from lightloop.settings import Augmentation
 
+_JUDGED = 4096  # images, at most, by which handedness is judged
+_HANDED = 0.05  # the share of a feature's change in a mirror that the class may explain
+
+
+def is_handed(grids: Array, labels: Array) -> bool:
+    """Whether a mirror might change an image's class, as it does a tilted fringe's.
+
+    It might if the class says how a mirror changes the brightness, or the edges' direction, in any
+    part of the image. A few images seem to say so by chance, which errs on the safe side.
+    """
+    some = np.linspace(0, len(grids) - 1, min(len(grids), _JUDGED), dtype=int)
+    changes = np.array([_by_part(grids[n]) - _by_part(grids[n][:, ::-1]) for n in some])
+    by_class = (changes[labels[some] == label] for label in np.unique(labels[some]))
+    explained = sum(len(each) * each.mean(axis=0) ** 2 for each in by_class)
+    return bool((explained > _HANDED * (changes**2).sum(axis=0)).any())
+
+
+def _by_part(grid: Array) -> Array:
+    """Sum each channel's brightness, and its edges' doubled angles, over 4 x 4 parts."""
+    down, right = np.gradient(grid := grid.astype(float), axis=(0, 1))
+    sums = np.concatenate([grid, down * right, down**2 - right**2], axis=2)
+    for axis in (0, 1):
+        sums = np.add.reduceat(sums, np.arange(4) * grid.shape[axis] // 4, axis)
+    return sums
+
 
 def augmented(grids: Array, settings: Augmentation, random: np.random.Generator) -> Array:
     """`grids` has the shape (samples, rows, columns, channels), and is a copy that may change."""

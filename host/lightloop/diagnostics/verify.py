@@ -20,8 +20,8 @@ from lightloop.errors import InputError
 from lightloop.reservoir.assembly import build_network, resolve
 from lightloop.reservoir.feed import as_map, suit_data
 from lightloop.reservoir.network import Network
-from lightloop.reservoir.presets import preset_for
-from lightloop.reservoir.settings import Settings
+from lightloop.reservoir.presets import preset_for, suit_accumulator
+from lightloop.reservoir.settings import Feed, Settings
 from lightloop.reservoir.trainer import Trainer, initial_parameters
 
 
@@ -78,8 +78,9 @@ def on_nominal_bench(
             preset_for(given, "colour", shape, session.is_on_board) if "preset" in given else {}
         )
         given = suit_data({"feed": "rows"} | preset | given, shape)
+        _, down, across, inputs = as_map(np.zeros((1, *shape), np.int8), Feed.of(given)).shape
+        given = suit_accumulator(given, choices, down * across)
         settings = resolve(given | {"calibrate": False}, session)
-        _, down, across, inputs = as_map(np.zeros((1, *shape), np.int8), settings).shape
         board = session.device.board
         network = build_network(settings, board, down * across, inputs, 10, 1.7, columns=across)
         yield settings, network, session.device

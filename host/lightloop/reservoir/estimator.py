@@ -9,6 +9,7 @@ import numpy as np
 
 from lightloop.base.arrays import Array
 from lightloop.base.fields import Choices, documented
+from lightloop.base.messages import log
 from lightloop.calibration.session import State
 from lightloop.data.augment import augmented
 from lightloop.device.interface import Device
@@ -16,7 +17,7 @@ from lightloop.reservoir.assembly import build_network, require_feedback, requir
 from lightloop.reservoir.feed import as_map, as_steps, suit_data, whitening_for
 from lightloop.reservoir.g import slope
 from lightloop.reservoir.network import Network
-from lightloop.reservoir.presets import suit_training, with_preset
+from lightloop.reservoir.presets import suit_accumulator, suit_training, with_preset
 from lightloop.reservoir.settings import Feed, Settings, Stacking
 from lightloop.reservoir.trainer import Trainer, initial_parameters
 from lightloop.training.classifier import SoftmaxClassifier, scaling_for
@@ -52,16 +53,26 @@ class DeepReservoir(SoftmaxClassifier[Settings], OnDevice[Settings]):
         return resolve(choices, self._session, saved)
 
     def _start(self, examples: Examples) -> None:
-        grids, _, classes = examples
-        choices = with_preset(self._given, grids, self._session.is_on_board)
+        (grids, labels, classes), given = examples, self._given
+        choices = with_preset(given, grids, labels, self._session.is_on_board)
         choices = suit_data(choices, grids.shape[1:])
         choices = suit_training(choices, grids.shape[1:], len(grids), len(classes))
+        choices = suit_accumulator(choices, given, as_steps(grids[:1], Feed.of(choices)).shape[1])
         Surrogate.of(choices).surrogate(slope, self._own_g)  # refuses a custom g with no function
         scaling = scaling_for(examples, choices)
         whitening = whitening_for(grids, scaling, Feed.of(choices))
         settings = resolve(choices, self._session, free_nodes="nodes" not in choices)
-        preset = with_preset({"preset": settings.preset}, grids) if settings.preset else {}
-        require_used({n: v for n, v in self._given.items() if v != preset.get(n)}, settings)
+        preset = (
+            with_preset({"preset": settings.preset}, grids, labels, False)
+            if settings.preset
+            else {}
+        )
+        require_used({n: v for n, v in given.items() if v != preset.get(n)}, settings)
+        if self.progress and settings.preset == "best":
+            nodes = ", ".join(f"{n:.0f}" for n in settings.layer_nodes or [settings.nodes])
+            log.info(
+                f"layers of {nodes} nodes" + "; half of the images are mirrored" * settings.flip
+            )
         device, fixed = self._session.device, {} if whitening is None else {"whitening": whitening}
         self._run = run = Run(
             self.kind, settings, scaling, classes, {}, fixed, physics=device.physics

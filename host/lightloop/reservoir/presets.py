@@ -10,9 +10,12 @@ import numpy as np
 from lightloop.base.arrays import Array
 from lightloop.base.fields import Choices
 from lightloop.base.messages import log
+from lightloop.contract.boards import Core
+from lightloop.data.augment import is_handed
 from lightloop.data.scaling import is_image, is_table
 from lightloop.errors import InputError
-from lightloop.reservoir.settings import Depth
+from lightloop.reservoir.rules import RULES
+from lightloop.reservoir.settings import Depth, Settings
 from lightloop.settings import Size
 from lightloop.training.epochs import suit_count, suit_table
 
@@ -29,7 +32,6 @@ _SHARED: dict[str, dict[str, Any]] = {
         drive_spread=1.0,
         optimiser="muon",
         whiten=0.1,
-        batch=120,
         rate=8e-3,
     ),
 }
@@ -37,7 +39,7 @@ _BY_KIND: dict[str, dict[Kind, dict[str, Any]]] = {
     "paper": {"drawings": dict(epochs=8), "grey": dict(epochs=6), "colour": dict(epochs=12)},
     "best": {
         "drawings": dict(layer_nodes=(24, 64, 160), patch=5, grid=7, warp=0.13, epochs=14),
-        "grey": dict(layer_nodes=(32, 96, 256), patch=3, grid=7, flip=True, epochs=10),
+        "grey": dict(layer_nodes=(32, 96, 256), patch=3, grid=7, epochs=10),
         "colour": dict(layer_nodes=(40, 128, 384), patch=3, grid=4, shift=2, flip=True, epochs=14),
     },
 }
@@ -51,11 +53,16 @@ def variants(name: str) -> dict[Kind, dict[str, Any]]:
     return {kind: _SHARED[name] | values for kind, values in _BY_KIND[name].items()}
 
 
-def with_preset(given: Choices, grids: Array, on_board: bool = False) -> Choices:
+def with_preset(given: Choices, grids: Array, labels: Array, on_board: bool) -> Choices:
     """The given settings, over their preset's variant for these images, this size and this host."""
     if "preset" not in given:
         return given
-    return preset_for(given, _kind_of(grids), grids.shape[1:], on_board) | given
+    preset = preset_for(given, _kind_of(grids), grids.shape[1:], on_board)
+    if preset.get("flip") and is_handed(grids, labels):
+        del preset["flip"]
+    if given["preset"] == "best":
+        preset |= suit_count({}, len(grids))
+    return preset | given
 
 
 def preset_for(given: Choices, kind: Kind, shape: tuple[int, ...], on_board: bool) -> Choices:
@@ -65,9 +72,10 @@ def preset_for(given: Choices, kind: Kind, shape: tuple[int, ...], on_board: boo
         return preset
     if not is_image(shape):
         raise InputError(
-            f"the preset {given['preset']} is for images of 16 x 16 or more; leave it out"
+            f"the preset {given['preset']} is for images of 16 x 16 or more, at most twice as long "
+            "as wide, with at most 4 channels; leave it out"
         )
-    # Larger images take larger steps, and no more of them, so the same batch fits an accumulator.
+    # Larger images take larger steps, and no more of them.
     stride: int = given.get("stride") or math.ceil(max(shape[:2]) / _MOST_STEPS)
     patch = max(round(preset["patch"] * max(*shape[:2], _SIDES[kind]) / _SIDES[kind]), stride)
     preset |= {"patch": patch, "stride": min(stride, given.get("patch") or stride)}
@@ -107,6 +115,14 @@ def suit_training(choices: Choices, shape: tuple[int, ...], count: int, classes:
     shares = dict(first_rate=round(first, 2), deep_rate=round(deep, 2))
     usual = dict(readout="every", rate=round(rate, 7), **shares)
     return usual | suit_table(choices, count)
+
+
+def suit_accumulator(choices: Choices, given: Choices, steps: int) -> Choices:
+    """Cut a group and a batch that were not given, until one sum can hold their gradients."""
+    most = max(Core().max_terms // (steps * RULES[choices.get("rule", Settings.rule)].copies), 1)
+    group = given.get("group") or min(choices.get("group", Settings.group), most)
+    batch = min(choices.get("batch", Settings.batch), max(most // group, 1) * group)
+    return choices | {"group": group, "batch": given.get("batch", batch)}
 
 
 def _kind_of(grids: Array) -> Kind:

@@ -41,7 +41,7 @@ class Depth(Fields):
     layer_nodes: tuple[float, ...] = setting((), "each layer's own nodes")
     window: int = setting(1, "steps a side that each step sees of the layer below; odd", 1, 63)
     shrink: tuple[float, ...] = setting((), "steps a side that are averaged between layers")
-    grid: int = setting(0, "average each readout's states to at most so many a side", 1, 1024)
+    grid: int = setting(0, "average a readout's states to so many a side; 0 is off", 0, 1024)
     drive_spread: float = setting(
         0.0, "radians to hold each drive's deviation at; 0 is off", 0.0, 3.0
     )
