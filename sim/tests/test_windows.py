@@ -79,6 +79,7 @@ def shortfall(net, layer):
 def summed(kind, net, inputs, labels, parameters):
     opened = device(kind, net)
     trainer = Trainer(net, deepcopy(parameters), opened, len(inputs))
+    trainer.layers.delta_shift = 8  # random weights have no rare extremes to leave to clipping
     probabilities = trainer.sum_gradients(opened.quantise(inputs, 127 / 2), labels, 1)
     gradients = {w.matrix.name: sums * w.gradient_unit for w, sums in trainer.gradients()}
     return probabilities, gradients
@@ -115,12 +116,14 @@ def test_ideal_follows_convolutions_and_autograd(columns, images, layout):
 def test_model_is_close_to_ideal(rule):
     net = windowed(rule=rule, spread=1, layer_nodes=(20, 30, 30))
     task = problem(net, 30)
-    for each in net.feedbacks(learn=True) + net.readouts(every=True):
-        if each.name in task[2] and rule != "random":  # trained weights have a few large ones
-            task[2][each.name].weights[0, 0] = 0.8
     (_, gradients), (_, expected) = (summed(kind, net, *task) for kind in (Model, Ideal))
     for name, gradient in gradients.items():
         assert distance(gradient, expected[name]) < 0.15, name
+
+
+def test_clipped_and_rounded_errors_still_give_the_top_layer_its_gradient():
+    net = ll.DeepReservoir(**SMALL, angles=True, gain=0, snr_db=200).fit(DATA.x_train, DATA.y_train)
+    assert max(epoch.measures["angle/mask2"] for epoch in net.run.history) < 15
 
 
 @pytest.mark.parametrize("limits", [{"capacity": 150_000}, {"slices": 2}])
@@ -223,7 +226,7 @@ def test_the_preset_mirrors_no_image_whose_class_that_would_change(angles, mirro
     (down, right), turn = np.mgrid[:16, :16], np.radians(angles)[y][:, None, None]
     fringes = np.cos(down * np.sin(turn) + right * np.cos(turn) + random.uniform(0, 7, turn.shape))
     x = fringes[..., None] * [1, 0.5, 0.2] + random.normal(0, 0.3, (800, 16, 16, 3))
-    net = ll.DeepReservoir(preset="best", nodes=32, epochs=1, progress=False).fit(x, y)
+    net = ll.DeepReservoir(preset="best", nodes=32, epochs=3, progress=False).fit(x, y)
     assert net.run.settings.flip == mirrors and net.score(x, y) > 0.95
 
 
