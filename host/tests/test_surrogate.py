@@ -99,7 +99,7 @@ def test_a_function_that_cannot_be_g_is_refused(function, message):
         take_function({"g_function": function})
 
 
-@pytest.mark.parametrize("series", ["", "1,2", "0,0,0", "1,nan,2", "1e999", "one", "1," * 131, 5])
+@pytest.mark.parametrize("series", ["", "1,2", "0,0,0", "1,nan,2", "1e999", "one", "1," * 131, 0])
 def test_a_bad_series_is_refused(series):
     with pytest.raises(InputError, match="g_series"):
         ll.DeepReservoir(g_series=series)
