@@ -11,6 +11,9 @@ absent = $(if $(shell PATH="$$PATH:/usr/sbin" command -v $(1)),,$(2))
 MISSING := $(call absent,verilator,verilator) $(call absent,iverilog,iverilog) \
     $(call absent,tclsh,tcl) $(call absent,ssh,openssh-client) $(call absent,qemu-x86_64,qemu-user)
 
+# Pytest has a worker on each core, so BLAS's own threads would only spin against each other.
+PYTEST := OPENBLAS_NUM_THREADS=1 OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --dist worksteal
+
 # Installing the SSH server would start a service, so host/tests/sshd.py runs it from this folder.
 SSHD := .venv/sshd
 FETCH := apt-get -qq -o Debug::NoLocking=true -o APT::Sandbox::User=root \
@@ -22,10 +25,10 @@ train: .venv/installed
 	$(BIN)/lightloop train
 
 test: .venv/installed-dev programs
-	$(BIN)/pytest --numprocesses auto --dist worksteal -m "not slow"
+	$(PYTEST) -m "not slow"
 
 test-slow: .venv/installed-dev programs
-	$(BIN)/pytest --numprocesses auto --dist worksteal -m slow
+	$(PYTEST) -m slow
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -99,23 +99,28 @@ def test_a_bench_is_calibrated_as_it_is_locally(sshd, capsys, tmp_path):
     assert (far["latency"], far["delay"]) == (OPTICS["latency"], OPTICS["delay"])
 
 
-@pytest.mark.parametrize("actuator", ["dac", "slow"])
-def test_tracking_drift_adds_no_round_trip(sshd, actuator, monkeypatch):
-    data, train, trips = ll.load("mnist-sample", 48), Trainer.train, []
+@pytest.mark.parametrize(("actuator", "spread"), [("dac", 0), ("slow", 0), ("dac", 1)])
+def test_tracking_drift_and_held_drives_add_no_round_trip(sshd, actuator, spread, monkeypatch):
+    data, trips = ll.load("mnist-sample", 48), []
     sizes = {"nodes": 16, "batch": 16, "epochs": 2, "patch": 14, "stride": 7, "progress": False}
+    sizes |= {"drive_spread": spread}
     bench = {"board": "red-pitaya", "actuator": actuator, "optics": OPTICS}
 
-    def counted(trainer, *arguments):
-        ssh = trainer.device.device.connection
-        before, probabilities = ssh.round_trips, train(trainer, *arguments)
-        trips.append(ssh.round_trips - before)
-        return probabilities
+    def counted(half):
+        def call(trainer, *arguments):
+            ssh = trainer.device.device.connection
+            before, result = ssh.round_trips, half(trainer, *arguments)
+            trips.append(ssh.round_trips - before)
+            return result
+
+        return call
 
     near = ll.DeepReservoir(**sizes, **bench).fit(data.x_train, data.y_train)
-    monkeypatch.setattr(Trainer, "train", counted)
+    for half in ("sum_gradients", "descend"):
+        monkeypatch.setattr(Trainer, half, counted(getattr(Trainer, half)))
     with ll.DeepReservoir(device=f"{sshd.url}/model", **sizes, **bench) as far:
         far.fit(data.x_train, data.y_train)
-    assert trips == [2] * 6
+    assert trips == [1, 1] * 6
     assert far.run.weights_sha256 == near.run.weights_sha256
     assert far.run.bench == near.run.bench and far.run.bench["drift"]["corrected"] > 0.05
 

@@ -137,7 +137,7 @@ def test_a_device_without_optics_emulates_the_loop(monkeypatch):
         ({"epochs": True}, "epochs must be"),
         ({"rate": float("nan")}, "rate must be"),
         ({"wrap": "no"}, "wrap must be true or false"),
-        ({"rule": "bp"}, "one of learned, random, adfa, readout"),
+        ({"rule": "bp"}, "one of learned, random, adfa, local"),
         ({"nodes": 30_000}, "weights, and the most is"),
         ({"device": "gpu"}, "unknown device"),
     ],
@@ -166,7 +166,7 @@ def test_misuse_is_named():
 
 def test_a_refused_fit_keeps_the_weights_and_advises_a_batch_that_works():
     x, y = np.random.default_rng(0).normal(size=(8, 2000, 2)), np.arange(8) % 2
-    net = ll.DeepReservoir(nodes=2, epochs=1).fit(x[:, :5], y)
+    net = ll.DeepReservoir(nodes=2, epochs=1, batch=128).fit(x[:, :5], y)
     before = net.scores(x[:, :5])
     with pytest.raises(ll.InputError, match="at most 65"):
         net.fit(x, y)

@@ -78,7 +78,8 @@ def verify(rule, capsys):
 
 
 def swept(rule, capsys):
-    found = sweep({"rule": [rule]}, rule, data="data.npz", device=ll.Instrument(np.sin), **SMALL)
+    device = "model" if rule == "backprop" else ll.Instrument(np.sin)
+    found = sweep({"rule": [rule]}, rule, data="data.npz", device=device, **SMALL)
     return found.trials[0].weights_sha256
 
 
@@ -95,8 +96,7 @@ ENTRY_POINTS = {
     "DelayReservoir": (module, ON_LOOP),
     "train": (train, {*ON_LOOP, *BY_LABELS, "ff"}),
     "verify": (verify, ON_LOOP | BY_LABELS),
-    # Through an instrument, of which backpropagation has no model.
-    "sweep": (swept, {*ON_LOOP, "local", "ff-masks", "ff"}),
+    "sweep": (swept, {*ON_LOOP, *BY_LABELS, "ff"}),
 }
 
 

@@ -123,7 +123,10 @@ class Trainer:
 
     def gradients(self) -> Iterator[tuple[Weights, Array]]:
         """Read back each trained matrix's gradient, which is in its `gradient_unit`."""
-        return ((each, each.gradient(sums)) for each, sums in self._sums())
+        return (
+            (each, each.gradient(sums))
+            for each, sums in zip(self.trained, self._read(), strict=True)
+        )
 
     def true_gradients(self) -> dict[str, Array]:
         """Each mask's gradient in the calibrated model, for a batch that was `judged`."""
@@ -132,8 +135,9 @@ class Trainer:
 
     def descend(self, images: float, step: int, rate: float, decay: float) -> None:
         """Take a step along the gradients, divided by `images`."""
-        peaks = {}
-        for each, sums in self._sums():
+        statistics = [array for mask in self.held for array in (mask.drives, mask.input_sums)]
+        peaks, read = {}, self._read(*statistics)
+        for each, sums in zip(self.trained, read, strict=False):
             is_mask = each.matrix.role is Role.MASK
             own_rate = rate * each.rate_share
             coefficients = Coefficients.at(step, own_rate, decay, each.gradient_unit / images)
@@ -143,11 +147,6 @@ class Trainer:
                 peaks[each] = update(each.parameter, each.gradient(sums), coefficients)
             if isinstance(each, CentredReadout):
                 each.follow(sums, forgetting(step, rate))
-        read = iter(
-            self.device.read(*(a for m in self.held for a in (m.drives, m.input_sums)))
-            if self.held
-            else ()
-        )
         for mask in self.held:
             mask.follow(next(read), next(read), forgetting(step, rate))
             peaks[mask] = 1.0
@@ -157,7 +156,9 @@ class Trainer:
     def _scores(self, inputs: Array, step: int, first: int) -> Array:
         return self.rule.scores(self.layers, inputs, Part(len(inputs), step, first))
 
-    def _sums(self) -> Iterator[tuple[Weights, Array]]:
-        found = self.device.read(*(each.sums for each in self.trained))
-        for each, sums in zip(self.trained, found, strict=True):
-            yield each, sums if each.host_sums is None else each.host_sums
+    def _read(self, *others: Array) -> Iterator[Array]:
+        """Each trained matrix's sums, and then the `others`, in one trip to the device."""
+        found = iter(self.device.read(*(each.sums for each in self.trained), *others))
+        for each, sums in zip(self.trained, found, strict=False):
+            yield sums if each.host_sums is None else each.host_sums
+        yield from found
