@@ -31,6 +31,14 @@ IMAGE = (
     "pynqmetadata==0.1.2 pynqutils==0.1.1 pydantic==1.9.1 pycparser<3 setuptools<80 ipython "
     "hypothesis pytest"
 )
+#: The image's Pillow opens none of these four files, so they are refused. The last test trains.
+PC_ONLY = (
+    "test_every_encoding_gives_its_values[signed bytes.tif]",
+    "test_every_encoding_gives_its_values[0 is white.tif]",
+    "test_an_image_that_would_lose_values_is_refused[16 bits.ppm]",
+    "test_an_image_that_would_lose_values_is_refused[10 bits as text.ppm]",
+    "test_the_command_line_sees_transparency_and_refuses_deep_colour",
+)
 ABSENT = "numba onnxruntime torch amaranth h5py pooch loky threadpoolctl"
 #: The tests that need no simulated device.
 BOARD_SIDE = "overlay feed lowering protocol measure data images tables matlab cifar"
@@ -58,6 +66,7 @@ def python(tmp_path_factory):
 def test_the_board_side_tests_pass(python):
     files = [f"host/tests/test_{name}.py" for name in BOARD_SIDE.split()]
     options = ["-p", "no:cacheprovider", "-k", "not hdf5"]  # MATLAB 7.3 needs h5py
+    options += [f"--deselect=host/tests/test_images.py::{name}" for name in PC_ONLY]
     subprocess.run([python, "-m", "pytest", *options, *files], cwd=ROOT, check=True)
 
 

@@ -20,12 +20,14 @@ def fig5a(request: Request) -> Result:
     seeds, epochs, lines = request.seeds(1), _epochs(request), Lines()
     for device in request.parts(("model", "ideal")):
         nodes = widths if device == "model" else widths[-1:]
+        untrained = {"layers": depths[1:2], "rule": ["readout"]}
+        trained = {"layers": depths[1:]} | {name: [value] for name, value in METHOD.items()}
         grids = [
-            {"nodes": [n], "rate": [_rate(n)], "layers": layers, "rule": [rule], "seed": seeds}
+            {"nodes": [n], "rate": [_rate(n)], **each, "seed": seeds}
             for n in nodes
-            for layers, rule in ((depths[1:2], "readout"), (depths[1:], METHOD["rule"]))
+            for each in (untrained, trained)
         ]
-        fixed = BENCH | {"g": METHOD["g"], "device": device, "epochs": epochs, "batch": _BATCH}
+        fixed = BENCH | {"device": device, "epochs": epochs, "batch": _BATCH}
         found = swept(request, f"depth-{device}", grids, **fixed).planned
         for n in nodes:
             lines[f"{n} nodes on {device}"] = [c for c in found if c.point["nodes"] == n]
