@@ -14,7 +14,8 @@ from lightloop.device.operations import Loop
 from lightloop.peers.torch_windows import TorchWindows
 from lightloop.reservoir.presets import preset_for
 from lightloop.reservoir.trainer import Trainer
-from lightloop.training.muon import orthogonalised
+from lightloop.training.muon import muon, orthogonalised
+from lightloop.training.optimiser import Coefficients, Parameter
 from lightloop_sim.ideal import Ideal
 from lightloop_sim.twin.model import Model
 from sim.tests.steps import device, distance, network, problem, seeded, take_steps
@@ -167,8 +168,20 @@ def test_an_orthogonalised_update_keeps_directions_and_evens_out_gains(shape):
     assert not orthogonalised(0 * matrix).any()
 
 
+def test_muon_steps_as_pytorchs_does():
+    """PyTorch's works in bfloat16."""
+    random, start = np.random.default_rng(0), np.zeros((31, 12), np.float32)
+    ours, theirs = Parameter.starting_at(start), torch.zeros(12, 30)
+    optimiser = torch.optim.Muon([theirs], 0.04, weight_decay=0, momentum=0.9, ns_steps=4)
+    for step in (1, 2, 3):
+        gradient = np.float32(random.normal(size=start.shape))
+        muon(ours, gradient, Coefficients.at(step, 0.01, 0, 1), 0.01)
+        theirs.grad = torch.tensor(gradient[:-1].T)
+        optimiser.step()
+    assert distance(ours.weights[:-1], theirs.numpy().T) < 0.05
+
+
 def test_the_benchmarks_convolutions_take_the_same_step():
-    """PyTorch's own Muon works in bfloat16."""
     net = windowed(spread=1, optimiser="muon", loop=Loop("optical", 7, 0.3, 8, 8))
     inputs, labels, parameters = problem(net, 4)
     for mask in net.masks():

@@ -30,7 +30,7 @@ class _Layer:
             torch.tensor, (mask[:-1].T.copy(), mask[-1], readout[:, :-1].copy(), readout[:, -1])
         )
         self._mean = torch.zeros(self.mask.shape[1] // (self._window[0] * self._window[1]))
-        self._variance = torch.ones(len(self.mask))
+        self._variance, self._momentum = torch.ones(len(self.mask)), torch.zeros_like(self.mask)
         self._resting = torch.zeros(self.readout.shape[1])
 
     def forward(self, below: Tensor, loop: TorchLoop) -> tuple[Tensor, Tensor]:
@@ -65,6 +65,19 @@ class _Layer:
         self._mean.lerp_(self._below[:_SAMPLED].float().mean(dim=(0, 2, 3)), share)
         self._variance.lerp_(self._drives.var(dim=(0, 2, 3)) / self._gains[:, 0] ** 2, share)
 
+    def descend(self, rate: float, dtype: torch.dtype) -> None:
+        """Muon. PyTorch's own is always in bfloat16, which would hold back a CPU that lacks it."""
+        assert self.mask.grad is not None
+        self._momentum.mul_(muon.MOMENTUM).add_(self.mask.grad)
+        step = self.mask.grad.add(self._momentum, alpha=muon.MOMENTUM)
+        (nodes, inputs), (a, b, c) = step.shape, muon.QUINTIC
+        step = ((step.T if nodes > inputs else step) / (step.norm() + 1e-12)).to(dtype)
+        for _ in range(muon.STEPS):
+            gram = step @ step.T
+            step = torch.addmm(step, torch.addmm(gram, gram, gram, beta=b, alpha=c), step, beta=a)
+        self.mask -= rate * max(nodes / inputs, 1) ** 0.5 * (step.T if nodes > inputs else step)
+        self.mask /= self.mask.norm(dim=1, keepdim=True)
+
 
 class TorchWindows:
     """A training step of the rule `local` with held drives and Muon, for full batches."""
@@ -90,9 +103,7 @@ class TorchWindows:
         for each in self.layers:
             share = min(FULL_RATE_WEIGHTS / each.readout.shape[1], 1)
             groups.append({"params": [each.readout, each.offsets], "share": share})
-        masks = [{"params": [each.mask for each in self.layers], "share": muon.RATE}]
         self._adamw = torch.optim.AdamW(groups, fused=True)
-        self._muon = torch.optim.Muon(masks, momentum=muon.MOMENTUM, ns_steps=muon.STEPS)
 
     def scores(self, inputs: Array) -> Array:
         return self._forward(inputs)[-1].numpy()
@@ -104,12 +115,11 @@ class TorchWindows:
         for layer, scores in zip(self.layers, self._forward(inputs), strict=True):
             probabilities = scores.softmax(dim=1)
             layer.backward((probabilities - truth) / len(labels), forgetting(self._step, rate))
-        for optimiser in (self._adamw, self._muon):
-            for group in optimiser.param_groups:
-                group.update(lr=group["share"] * rate, weight_decay=decay)
-            optimiser.step()
+        for group in self._adamw.param_groups:
+            group.update(lr=group["share"] * rate, weight_decay=decay)
+        self._adamw.step()
         for layer in self.layers:
-            layer.mask /= layer.mask.norm(dim=1, keepdim=True)
+            layer.descend(muon.RATE * rate, self._dtype)
         return probabilities.numpy()
 
     def _forward(self, inputs: Array) -> list[Tensor]:

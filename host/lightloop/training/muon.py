@@ -13,7 +13,7 @@ from lightloop.training.optimiser import Coefficients, Parameter, update
 RATE = 4.0
 
 MOMENTUM, STEPS = 0.9, 4
-_QUINTIC = (3.4445, -4.7750, 2.0315)
+QUINTIC = (3.4445, -4.7750, 2.0315)
 
 
 def muon(parameter: Parameter, sums: Array, c: Coefficients, rate: float) -> float:
@@ -42,7 +42,7 @@ def orthogonalised(matrix: Array, size: float = 1.0) -> Array:
     if not (squared := float(np.trace(gram))) > 1e-30:
         return np.zeros_like(matrix)
     gram /= squared
-    (a, b, c), identity = _QUINTIC, np.eye(len(gram), dtype=gram.dtype)
+    (a, b, c), identity = QUINTIC, np.eye(len(gram), dtype=gram.dtype)
     total = identity
     for step in range(STEPS):
         factor = a * identity + b * gram + c * (gram @ gram.T)
